@@ -1,0 +1,1 @@
+"""Data in: frames, files and the bundled examples."""
