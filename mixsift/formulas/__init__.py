@@ -1,0 +1,1 @@
+"""From formula text to terms, to rows and columns, and to the space of candidates."""

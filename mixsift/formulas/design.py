@@ -1,0 +1,144 @@
+"""The rows and columns that the fullest formula and all its candidates share."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixsift import limits
+from mixsift.data.frames import Labels, as_frame
+from mixsift.errors import MixsiftError
+from mixsift.formulas.bases import smoothed_variable
+from mixsift.formulas.coding import Coder, Column
+from mixsift.formulas.terms import Formula, Term
+from mixsift.formulas.variables import Functions, Variables, all_variables, columns_used, complete_rows
+
+_ALIASED = 1e-6
+"""A column is aliased when earlier ones leave less than this share of its centred length."""
+
+
+class Design:
+    """Rows chosen once, from the variables of `formula`, and the columns of any model within it."""
+
+    def __init__(self, formula: Formula, data: Any, weights: Any = None, functions: Functions | None = None) -> None:
+        frame = as_frame(data)
+        source, usable, weights = complete_rows(frame, columns_used(all_variables(formula), frame), weights)
+        self.formula = formula
+        self.variables = Variables(source, usable, functions or {})
+        response = self.variables[formula.response]
+        if isinstance(response, np.ndarray) and response.ndim == 2 and 0 < response.any(axis=1).sum() < len(response):
+            usable[usable] = response.any(axis=1)  # Rows with no trials say nothing, like rows of weight zero.
+            self.variables = Variables(source, usable, functions or {})
+        self.n = self.variables.n
+        self.n_dropped = len(frame) - self.n
+        self.index = frame.index if not self.n_dropped else frame.index[usable]
+        self.weights: np.ndarray | None = None if weights is None else weights[usable]
+        lines = [line for line in map(smoothed_variable, formula.predictors) if line]
+        self.coder = Coder(self.variables, (*formula.predictors, *lines))
+        self._check_variables()
+        self._kept: dict[tuple[Term, ...], tuple[Column, ...]] = {}
+        self._independent: set[tuple[tuple[str, int], ...]] = set()
+        self._independent = {column.parts for column in self.columns(formula.fixed)}
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The columns that the formula reads, on the rows used."""
+        return pd.DataFrame({name: series.array for name, series in self.variables.source.items()}, index=self.index)
+
+    def columns(self, terms: tuple[Term, ...]) -> tuple[Column, ...]:
+        """The columns of the fixed terms `terms`, without those that earlier ones make redundant."""
+        kept = self._kept.get(terms)
+        if kept is None:
+            kept = self.coder.columns(terms)
+            parts = {column.parts for column in kept}
+            if len(parts) < len(kept) or not parts <= self._independent:
+                kept = tuple(kept[index] for index in _independent_rows(self.rows(kept)))
+            if len(self._kept) > limits.EXHAUSTIVE_CANDIDATES:
+                self._kept = {}
+            self._kept[terms] = kept
+        return kept
+
+    def aliased(self, terms: tuple[Term, ...]) -> list[str]:
+        """The names of the columns that `columns` leaves out."""
+        kept = set(self.columns(terms))
+        return [column.name for column in self.coder.columns(terms) if column not in kept]
+
+    def values(self, column: Column, variables: Variables | None = None) -> np.ndarray:
+        """One column, (n,), on the fitted rows or on `variables`. It may be the data's own: do not write to it."""
+        variables = variables or self.variables
+        pieces = [_part(variables[variable], index) for variable, index in column.parts] or [np.ones(variables.n)]
+        return np.asarray(functools.reduce(np.multiply, pieces), float)
+
+    def rows(self, columns: Sequence[Column], variables: Variables | None = None) -> np.ndarray:
+        """The transposed model matrix, (columns, n), on the fitted rows or on `variables`."""
+        self.require_room(len(columns))
+        matrix = np.empty((len(columns), (variables or self.variables).n))
+        for row, column in zip(matrix, columns, strict=True):
+            row[:] = self.values(column, variables)
+        return matrix
+
+    def require_room(self, n_columns: int) -> None:
+        limits.require_memory(24 * n_columns * self.n, f"A model of {self.n:,} rows by {n_columns:,} columns")
+
+    def matrix(self, columns: Sequence[Column], variables: Variables | None = None) -> np.ndarray:
+        """The model matrix, (n, columns), on the fitted rows or on `variables`."""
+        return self.rows(columns, variables).T
+
+    def offset(self, offsets: tuple[str, ...], variables: Variables | None = None) -> np.ndarray:
+        variables = variables or self.variables
+        return sum((np.asarray(variables[name]) for name in offsets), np.zeros(variables.n))
+
+    def new_rows(self, data: Any, needed: Sequence[str]) -> tuple[Variables, np.ndarray]:
+        """The variables `needed` on other data, coded as they were fitted, and a mask of its complete rows."""
+        frame = as_frame(data)
+        names = [name for name in columns_used(needed, self.frame.iloc[:0]) if name in self.variables.source]
+        source, usable, _ = complete_rows(frame, names, None) if names else ({}, np.ones(len(frame), bool), None)
+        return Variables(source, usable, self.variables.functions, self.variables), usable
+
+    def _check_variables(self) -> None:
+        for name in self.formula.predictors:
+            value = self.variables[name]
+            if isinstance(value, Labels) and len(value.levels) < 2:
+                raise MixsiftError(f"{name} is {value.levels[0]!r} in every row used, so it cannot be a predictor.")
+        for name in self.formula.offsets:
+            if np.asarray(self.variables[name]).ndim != 1:
+                raise MixsiftError(f"{name} must give one number for each row.")
+        for group in self.formula.groups:
+            levels = self.variables.group(group).levels
+            if len(levels) < 2:
+                raise MixsiftError(
+                    f"The group {':'.join(group)} has only one level ({levels[0]!r}); a random term needs at least two."
+                )
+
+
+def _part(value: np.ndarray | Labels, index: int) -> np.ndarray:
+    if isinstance(value, Labels):
+        return np.asarray(value.codes == index)
+    return value if value.ndim == 1 else value[:, index]
+
+
+def _independent_rows(rows: np.ndarray) -> list[int]:
+    """The rows that are not, to within rounding, combinations of earlier rows."""
+    gram = rows @ rows.T
+    lengths = np.sqrt(np.diag(gram))
+    if lengths.all():
+        try:
+            if np.diag(np.linalg.cholesky(gram / lengths / lengths[:, None])).min(initial=1) > 1e-4:
+                return list(range(len(rows)))
+        except np.linalg.LinAlgError:
+            pass
+    if len(rows) and (rows[0] == 1).all():
+        # Centring keeps a predictor such as a timestamp, whose spread is tiny beside its size.
+        rows = np.vstack([rows[:1], rows[1:] - rows[1:].mean(axis=1, keepdims=True)])
+    reduced = np.transpose(np.linalg.qr(rows.T, mode="r"))
+    basis, kept = np.empty((0, reduced.shape[1])), []
+    for index, row in enumerate(reduced):
+        rest = row - (basis @ row) @ basis
+        rest -= (basis @ rest) @ basis
+        length = np.linalg.norm(rest)
+        if length > max(_ALIASED * np.linalg.norm(row), 1e-13 * lengths[index]):
+            basis = np.vstack([basis, rest / length])
+            kept.append(index)
+    return kept

@@ -1,0 +1,243 @@
+"""The R expressions that a formula's variables are: checked, then interpreted without `eval`."""
+
+import ast
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixsift.data.frames import Labels, label
+from mixsift.errors import MixsiftError, unknown
+from mixsift.formulas.functions import FUNCTIONS, numbers
+from mixsift.formulas.lexemes import CONSTANTS, split, syntax_error
+
+_PYTHON = {
+    "^": "**",
+    "%%": "%",
+    "%/%": "//",
+    "%in%": "@",
+    ":": "<<",
+    "&": "and",
+    "&&": "and",
+    "|": "or",
+    "||": "or",
+    "!": "not",
+}
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.Mod: operator.mod,
+    ast.FloorDiv: operator.floordiv,
+}
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_PARENTHESES = "("
+_MOST_LEXEMES = 400
+IMPLICIT = {"pi": np.pi, "T": True, "F": False, "Inf": np.inf}
+"""Names with a value of their own, unless a column has the name."""
+
+
+class Expression(NamedTuple):
+    """A checked expression. In `tree`, a `Name` is a column and parentheses are a call to `(`."""
+
+    text: str
+    tree: ast.expr
+    columns: tuple[str, ...]
+
+    @staticmethod
+    @functools.lru_cache(maxsize=4096)
+    def of(text: str) -> "Expression":
+        """Check `text`, which is in R's syntax."""
+        lexemes = split(text)
+        if len(lexemes) > _MOST_LEXEMES:
+            raise MixsiftError(f"An expression in the formula has more than {_MOST_LEXEMES} words and symbols.")
+        words = []
+        for index, (kind, word, _) in enumerate(lexemes):
+            if kind != "symbol":
+                words.append(f"_{index}")
+            elif word == "(" and not (index and lexemes[index - 1].ends_operand):
+                words.append("_(")
+            else:
+                words.append(_PYTHON.get(word, word))
+        try:
+            tree = ast.parse(" ".join(words), mode="eval").body
+        except SyntaxError as error:
+            index = min(" ".join(words)[: max((error.offset or 1) - 1, 0)].count(" "), len(lexemes) - 1)
+            raise syntax_error(text, lexemes[index].start, "This expression cannot be read.") from None
+        columns: dict[str, None] = {}
+
+        def word_of(placeholder: str) -> str:
+            return _PARENTHESES if placeholder == "_" else lexemes[int(placeholder[1:])].text
+
+        def restore(node: ast.expr) -> ast.expr:
+            match node:
+                case ast.Name(id=placeholder):
+                    kind, word, _ = lexemes[int(placeholder[1:])]
+                    if kind == "name":
+                        columns[word] = None
+                        return ast.Name(word)
+                    return ast.Constant(
+                        float(word) if kind == "number" else word if kind == "string" else CONSTANTS[word]
+                    )
+                case ast.Call(func=ast.Name(id=name)) if all(each.arg for each in node.keywords):
+                    arguments = [restore(each) for each in node.args]
+                    keywords = [ast.keyword(word_of(str(each.arg)), restore(each.value)) for each in node.keywords]
+                    if name != "_" or (len(arguments) == 1 and not keywords):
+                        return ast.Call(ast.Name(word_of(name)), arguments, keywords)
+                case ast.BinOp(op=ast.LShift(), left=ast.BinOp()) | ast.BinOp(op=ast.LShift(), right=ast.BinOp()):
+                    return _range_binds_tightest(ast.BinOp(restore(node.left), node.op, restore(node.right)))
+                case ast.BinOp():
+                    return _percent_binds_tighter(ast.BinOp(restore(node.left), node.op, restore(node.right)))
+                case ast.UnaryOp():
+                    return ast.UnaryOp(node.op, restore(node.operand))
+                case ast.BoolOp():
+                    return ast.BoolOp(node.op, [restore(each) for each in node.values])
+                case ast.Compare(ops=[_], comparators=[right]):
+                    return ast.Compare(restore(node.left), node.ops, [restore(right)])
+            raise syntax_error(text, 0, "This expression cannot be read.")
+
+        return Expression(text, restore(tree), tuple(columns))
+
+
+def _percent_binds_tighter(node: ast.BinOp) -> ast.expr:
+    """R reads `a * b %% c` as `a * (b %% c)`, where Python reads from the left."""
+    left = node.left
+    if (
+        isinstance(node.op, ast.Mod | ast.FloorDiv | ast.MatMult)
+        and isinstance(left, ast.BinOp)
+        and isinstance(left.op, ast.Mult | ast.Div)
+    ):
+        return ast.BinOp(left.left, left.op, ast.BinOp(left.right, node.op, node.right))
+    return node
+
+
+def _range_binds_tightest(node: ast.BinOp) -> ast.expr:
+    """R reads `x %in% 1:3` as `x %in% (1:3)`, and `1:3 * 2` as `(1:3) * 2`."""
+    left, right = node.left, node.right
+    if isinstance(left, ast.BinOp) and not isinstance(left.op, ast.Pow):
+        if isinstance(right, ast.BinOp) and not isinstance(right.op, ast.Pow):
+            raise MixsiftError("Put parentheses around a range that stands inside arithmetic, as in (1:3).")
+        return ast.BinOp(left.left, left.op, _range_binds_tightest(ast.BinOp(left.right, node.op, right)))
+    if isinstance(right, ast.BinOp) and not isinstance(right.op, ast.Pow):
+        return ast.BinOp(_range_binds_tightest(ast.BinOp(left, node.op, right.left)), right.op, right.right)
+    return node
+
+
+class Interpreter:
+    """Evaluates expressions on one table.
+
+    `column` gives a column's values. `learned` holds what functions such as `scale` took from the
+    rows they first saw: hand the same mapping to an interpreter on new rows to get the same bases.
+    """
+
+    def __init__(
+        self,
+        column: Callable[[str], Any],
+        learned: dict[str, dict[str, Any]],
+        functions: Mapping[str, Callable[..., Any]],
+    ) -> None:
+        self.column, self.learned, self.functions = column, learned, functions
+
+    def __call__(self, expression: Expression) -> Any:
+        try:
+            with np.errstate(all="ignore"):
+                return self.value(expression.tree)
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            if isinstance(expression.tree, ast.Name):
+                raise
+            raise MixsiftError(f"Cannot compute {expression.text}: {str(error).rstrip('.')}.") from None
+
+    def value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=float() as number):
+                return np.float64(number)
+            case ast.Constant():
+                return node.value
+            case ast.Name():
+                return self.column(node.id)
+            case ast.Call(func=ast.Name(id=name)):
+                return self._call(name, node)
+            case ast.UnaryOp(op=ast.Not()):
+                return numbers(self.value(node.operand)) == 0
+            case ast.UnaryOp():
+                return numbers(self.value(node.operand)) * (-1 if isinstance(node.op, ast.USub) else 1)
+            case ast.BoolOp():
+                combine = np.logical_and if isinstance(node.op, ast.And) else np.logical_or
+                return functools.reduce(combine, [_defined(self.value(each)) != 0 for each in node.values])
+            case ast.Compare():
+                return _compare(_COMPARISONS[type(node.ops[0])], self.value(node.left), self.value(node.comparators[0]))
+        assert isinstance(node, ast.BinOp)
+        left, right = self.value(node.left), self.value(node.right)
+        if isinstance(node.op, ast.MatMult):
+            return functools.reduce(np.logical_or, [_compare(operator.eq, left, each) for each in np.ravel(right)])
+        if isinstance(node.op, ast.LShift):
+            if abs(float(right) - float(left)) > 1e5:
+                raise ValueError("the range is too long")
+            step = 1 if right >= left else -1
+            return np.arange(float(left), float(right) + step * 1e-9, step)
+        return _ARITHMETIC[type(node.op)](numbers(left), numbers(right))
+
+    def _call(self, name: str, node: ast.Call) -> Any:
+        if name == _PARENTHESES:
+            return self.value(node.args[0])
+        if name not in self.functions and name not in FUNCTIONS:
+            raise unknown("function", name, [*FUNCTIONS, *self.functions])
+        arguments = [self.value(each) for each in node.args]
+        keywords = {str(each.arg).replace(".", "_"): self.value(each.value) for each in node.keywords}
+        if name in self.functions:
+            plain = [np.array(each.levels)[each.codes] if isinstance(each, Labels) else each for each in arguments]
+            return np.asarray(self.functions[name](*plain, **keywords))
+        function = FUNCTIONS[name]
+        if _learns(function):
+            arguments.insert(0, self.learned.setdefault(ast.dump(node), {}))
+        return function(*arguments, **{key.lower(): value for key, value in keywords.items()})
+
+
+@functools.cache
+def _learns(function: Callable[..., Any]) -> bool:
+    return "learned" in inspect.signature(function).parameters
+
+
+def _defined(value: Any) -> np.ndarray:
+    """Numbers about to become true or false, which would hide a NaN."""
+    found = numbers(value)
+    if np.isnan(found).any():
+        raise ValueError("part of it is undefined in some rows")
+    return found
+
+
+def _compare(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    if not any(isinstance(side, Labels | str) for side in (left, right)):
+        return compare(_defined(left), _defined(right))
+    if compare not in (operator.eq, operator.ne):
+        scale = next((side for side in (left, right) if isinstance(side, Labels) and side.ordered), None)
+        if scale is None:
+            raise ValueError("labels without an order can only be compared with == and !=")
+        return compare(*(_rank(side, scale.levels) for side in (left, right)))
+    return compare(_texts(left), _texts(right))
+
+
+def _rank(side: Any, levels: tuple[str, ...]) -> Any:
+    if isinstance(side, Labels):
+        return side.with_levels(levels).codes
+    if label(side) not in levels:
+        raise unknown("level", label(side), levels)
+    return levels.index(label(side))
+
+
+def _texts(side: Any) -> np.ndarray:
+    if isinstance(side, Labels):
+        return np.array(side.levels)[side.codes]
+    return np.array([label(each) for each in np.ravel(side).tolist()])

@@ -1,0 +1,271 @@
+"""lme4's formula grammar, on formulaic's parser and term algebra.
+
+formulaic builds the tree and expands `*`, `:`, `/` and `%in%`. It is handed R's lexemes, with each
+call as one opaque variable, so none of the text ever reaches Python's `eval`.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from typing import Any, TypeAlias
+
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.types import ASTNode, Factor, Operator, OrderedSet, Token
+from formulaic.parser.types import Term as Product
+
+from mixsift import limits
+from mixsift.errors import MixsiftError
+from mixsift.formulas.expressions import Expression
+from mixsift.formulas.lexemes import Lexeme, as_variable, quoted, spell, split, syntax_error, variable_end
+from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term
+
+_BARS = ("|", "||")
+_OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", *_BARS)
+Node: TypeAlias = Token | ASTNode
+
+
+class _Resolver(DefaultOperatorResolver):
+    @property
+    def operators(self) -> list[Operator]:
+        algebra = [each for each in super().operators if each.symbol in ("+", "-", "*", "/", ":", "in")]
+        return [
+            *algebra,
+            Operator("^", arity=2, precedence=500, associativity="left"),
+            *(Operator(bar, arity=2, precedence=50, associativity="left") for bar in _BARS),
+        ]
+
+
+class _Parser(DefaultFormulaParser):
+    def get_tokens_from_formula(self, formula: str, *, context: MutableMapping[str, Any]) -> Iterable[Token]:
+        return _tokens(formula, context["right side"])
+
+
+_PARSER = _Parser(operator_resolver=_Resolver())
+
+
+def parse(text: str, columns: Iterable[object] | None = None, variable_order: Sequence[str] = ()) -> Formula:
+    """The formula that `text` means in R.
+
+    `columns` are what `.` stands for. Variables within a term are put in `variable_order`, and then
+    in order of appearance, so that `a:b` and `b:a` are one term.
+    """
+    if not isinstance(text, str):
+        raise MixsiftError(f"The formula must be text, such as 'y ~ x + (1 | g)', not {type(text).__name__}.")
+    response, right = sides(text)
+    outcome = Expression.of(as_variable(response))
+    tree = _PARSER.get_ast(text, context={"right side": right})
+    assert tree is not None
+    others = None if columns is None else [str(name) for name in columns if str(name) not in outcome.columns]
+    expansion = _Expansion(text, others, variable_order)
+    terms = expansion.sum(tree, top=True)
+    offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].startswith("offset("))
+    fixed = tuple(term for term in terms if len(term) != 1 or term[0] not in offsets)
+    formula = Formula(outcome.text, fixed, tuple(dict.fromkeys(expansion.bars)), offsets)
+    for variable in formula.predictors:
+        if variable.startswith("offset("):
+            raise MixsiftError(f"{variable} must be added on its own, outside interactions and random terms.")
+        if variable == formula.response:
+            raise MixsiftError(f"The response {variable} is also a predictor.")
+    return formula
+
+
+def sides(text: str) -> tuple[list[Lexeme], list[Lexeme]]:
+    """The lexemes left and right of the tilde."""
+    lexemes = split(text)
+    tildes = [index for index, lexeme in enumerate(lexemes) if lexeme.is_symbol("~")]
+    if not tildes:
+        raise syntax_error(text, 0, "The formula needs a ~ after its response, as in y ~ x.")
+    tilde = tildes[0]
+    if len(tildes) > 1:
+        raise syntax_error(text, lexemes[tildes[1]].start, "A formula has only one ~.")
+    if tilde in (0, len(lexemes) - 1):
+        missing = "a response before" if tilde == 0 else "terms after"
+        raise syntax_error(text, lexemes[tilde].start, f"The formula needs {missing} the ~.")
+    if sum(each.is_symbol("(") - each.is_symbol(")") for each in lexemes[:tilde]):
+        raise syntax_error(text, lexemes[tilde].start, "The ~ cannot stand inside parentheses.")
+    return lexemes[:tilde], lexemes[tilde + 1 :]
+
+
+def _tokens(source: str, lexemes: Sequence[Lexeme]) -> Iterator[Token]:
+    """formulaic's tokens, after checking that operands and operators alternate."""
+    index, depth, wants_operand = 0, 0, True
+    while index < len(lexemes):
+        lexeme, end = lexemes[index], index + 1
+        text, kind = lexeme.text, "operator"
+        if lexeme.kind != "symbol" or text == "(":
+            if not wants_operand:
+                raise syntax_error(
+                    source, lexeme.start, "An operator such as + is missing here. A name with spaces needs `backticks`."
+                )
+            if lexeme.kind == "name":
+                end = variable_end(lexemes, index)
+                if (
+                    end > index + 3
+                    and lexemes[index + 2].text in "01"
+                    and any(each.is_symbol(*_BARS) for each in lexemes[index:end])
+                ):
+                    raise syntax_error(source, lexemes[index + 1].start, "A + is missing before this random term.")
+                text, kind = spell(lexemes[index:end]), "name"
+            elif lexeme.kind in ("string", "constant"):
+                raise syntax_error(source, lexeme.start, "A constant is not a term. Column names take `backticks`.")
+            else:
+                kind = "value" if lexeme.kind == "number" else "context"
+            wants_operand = kind == "context"
+        elif text not in (*_OPERATORS, ")"):
+            raise syntax_error(source, lexeme.start, f"{text} works only inside a call, as in I(x > 2).")
+        elif wants_operand and not (text in "+-" and (index == 0 or lexemes[index - 1].is_symbol("("))):
+            raise syntax_error(source, lexeme.start, f"A term is missing before this {text}.")
+        elif text == ")":
+            kind = "context"
+        elif text in _BARS and depth == 0:
+            raise syntax_error(source, lexeme.start, "A random term needs parentheses, as in (1 | group).")
+        else:
+            wants_operand = True
+            if text == "+" and end < len(lexemes) and lexemes[end].is_symbol("+", "-"):
+                text, end = lexemes[end].text, end + 1
+        depth += lexeme.is_symbol("(") - lexeme.is_symbol(")")
+        yield Token(
+            text.strip("%") if kind == "operator" else text, kind=kind, source=source, source_start=lexeme.start
+        )
+        index = end
+    if wants_operand:
+        raise syntax_error(source, lexemes[-1].start, "A term is missing after this.")
+
+
+class _Expansion:
+    """Expands a tree into terms, setting bar terms and the intercept aside as R does."""
+
+    def __init__(self, source: str, others: list[str] | None, variable_order: Sequence[str]) -> None:
+        self.source, self.others = source, others
+        self.order = {variable: rank for rank, variable in enumerate(variable_order)}
+        self.bars: list[Bar] = []
+
+    def sum(self, node: Node, *, top: bool) -> tuple[Term, ...]:
+        """The terms of a right side or of a bar's left side: the intercept, then by degree."""
+        intercept = [True]
+        products = self._additive(node, intercept, top)
+        terms = [tuple(sorted(_variables(product), key=self.order.__getitem__)) for product in products]
+        return (INTERCEPT,) * intercept[-1] + tuple(sorted(terms, key=len))
+
+    def _additive(self, node: Node, intercept: list[bool], top: bool, adding: bool = True) -> OrderedSet[Product]:
+        signed = []
+        while isinstance(node, ASTNode) and node.operator.symbol in ("+", "-"):
+            *rest, last = node.args
+            signed.append((node.operator.symbol == "+", last))
+            if not rest:
+                break
+            node = rest[0]
+        else:
+            signed.append((True, node))
+        products: dict[Product, None] = {}
+        for plus, part in reversed(signed):
+            for product in self._operand(part, intercept, top, adding == plus):
+                if plus:
+                    products.setdefault(product)
+                else:
+                    products.pop(product, None)
+            self._limit(len(products) + len(self.bars))
+        return OrderedSet(products)
+
+    def _operand(self, node: Node, intercept: list[bool], top: bool, adding: bool) -> OrderedSet[Product]:
+        if isinstance(node, Token):
+            return self._leaf(node, intercept, adding)
+        symbol = node.operator.symbol
+        if symbol in ("+", "-"):
+            return self._additive(node, intercept, top, adding)
+        left, right = node.args
+        if symbol in _BARS:
+            if not (top and adding):
+                raise self._error(node, "A random term must be added on its own, as in y ~ x + (1 | group).")
+            self._add_bars(left, right, correlated=symbol == "|")
+            return OrderedSet()
+        first = self._operand(left, intercept, False, adding)
+        if symbol == "^":
+            return self._power(first, right)
+        second = self._operand(right, intercept, False, adding)
+        if not first or not second:
+            raise self._error(
+                right if first else left, f"A number cannot be used with {symbol} here. Use I() for arithmetic."
+            )
+        self._limit(len(first) * len(second) // 50)
+        products: OrderedSet[Product] = node.operator.to_terms(first, second)
+        self._limit(len(products))
+        return products
+
+    def _leaf(self, token: Token, intercept: list[bool], adding: bool) -> OrderedSet[Product]:
+        if token.kind is Token.Kind.VALUE:
+            if float(token.token) not in (0, 1):
+                raise self._error(
+                    token, "Only 0 and 1 can be terms. Use I() for arithmetic, or `backticks` for a name."
+                )
+            intercept.append(bool(float(token.token)) == adding)
+            return OrderedSet()
+        if token.token != ".":
+            variables = [Expression.of(token.token).text]
+        elif self.others is None:
+            raise self._error(token, "A dot stands for the other columns, so it needs the data.")
+        else:
+            variables = [quoted(name) for name in self.others]
+        for variable in variables:
+            self.order.setdefault(variable, len(self.order))
+        return OrderedSet(Product([Factor(variable)]) for variable in variables)
+
+    def _power(self, base: OrderedSet[Product], exponent: Node) -> OrderedSet[Product]:
+        if not (isinstance(exponent, Token) and exponent.token.isdigit() and int(exponent.token[:9]) > 0):
+            raise self._error(
+                exponent, "^ takes a whole number, the highest order of interaction. For a power use I(x^2)."
+            )
+        products = base
+        for _ in range(min(int(exponent.token[:9]), len(base)) - 1):
+            self._limit(len(products) * len(base) // 50)
+            products = OrderedSet(low * high for low in base for high in products)
+            self._limit(len(products))
+        return products
+
+    def _add_bars(self, left: Node, right: Node, *, correlated: bool) -> None:
+        terms = self.sum(left, top=False)
+        if not terms:
+            raise self._error(left, "This random term has no effects.")
+        self.bars += [Bar(terms, group, correlated) for group in self._groups(right)]
+
+    def _groups(self, node: Node) -> list[Term]:
+        """`a/b` is `a` and `b:a`, as lme4 spells them."""
+        if isinstance(node, Token):
+            if node.kind is Token.Kind.NAME and node.token != ".":
+                return [(Expression.of(node.token).text,)]
+        elif node.operator.symbol in (":", "/"):
+            outer, inner = map(self._groups, node.args)
+            if node.operator.symbol == "/":
+                return outer + [tuple(dict.fromkeys(each + outer[-1])) for each in inner]
+            return [tuple(dict.fromkeys(first + second)) for first in outer for second in inner]
+        raise self._error(node, "Right of a bar stands a column, a:b or a/b. Give crossed groups a random term each.")
+
+    def _limit(self, count: int) -> None:
+        if count > limits.FORMULA_TERMS:
+            raise MixsiftError(f"The formula expands to more than {limits.FORMULA_TERMS:,} terms, which is the limit.")
+
+    def _error(self, node: Node, cause: str) -> MixsiftError:
+        while isinstance(node, ASTNode):
+            node = next(iter(node.args))
+        return syntax_error(self.source, node.source_start or 0, cause)
+
+
+def _variables(product: Product) -> list[str]:
+    return [factor.expr for factor in product.factors]
+
+
+def parse_terms(text: str, within: Formula) -> Formula:
+    """Terms typed on their own, such as an entry of `keep`, spelled as `within` spells them."""
+    return parse(f"{within.response} ~ {text}", variable_order=within.predictors)
+
+
+def union(formulas: Sequence[Formula]) -> Formula:
+    """The formula with every term of `formulas`."""
+
+    def merged(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(functools.reduce(tuple.__add__, parts)))
+
+    if len({formula.response for formula in formulas}) > 1:
+        raise MixsiftError("Formulas with different responses cannot be ranked against each other.")
+    fixed = tuple(sorted(merged(formula.fixed for formula in formulas), key=len))
+    bars, offsets = merged(each.bars for each in formulas), merged(each.offsets for each in formulas)
+    return Formula(formulas[0].response, fixed, bars, offsets)

@@ -1,0 +1,274 @@
+"""The candidates of a formula: every random structure, with every subset of fixed terms it allows."""
+
+import itertools
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, overload
+
+from mixsift import limits
+from mixsift.data.frames import as_frame
+from mixsift.errors import MixsiftError, unknown
+from mixsift.formulas.bases import smoothed_variable
+from mixsift.formulas.parser import parse, parse_terms
+from mixsift.formulas.subsets import Subsets, bits
+from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term, term_name
+
+
+class Shape(NamedTuple):
+    """The options that shape a space. `docs/formulas.md` explains each."""
+
+    keep: Iterable[str] = ()
+    marginality: bool = True
+    max_terms: int | None = None
+    exclusive: Iterable[Iterable[str]] = ()
+    together: Iterable[Iterable[str]] = ()
+    correlations: str = "as written"
+
+
+class Structure(NamedTuple):
+    """A random part, with the fixed terms that must and may stand beside it, as subsets of `Space.terms`."""
+
+    bars: tuple[Bar, ...]
+    required: int
+    free: int
+
+
+class Space(Sequence[Formula]):
+    """A lazy sequence of formulas. `str()` of each parses back to it."""
+
+    def __init__(self, fullest: Formula, shape: Shape) -> None:
+        self.fullest, self.shape = fullest, shape
+        self.terms, self._lines = _fixed_terms(fullest)
+        self._position = {frozenset(term): index for index, term in enumerate(self.terms)}
+        self._start = (INTERCEPT,) * fullest.has_intercept
+        self._by_byte = [_every_subset(self.terms[first : first + 8]) for first in range(0, len(self.terms), 8)]
+        kept = [self._resolve(text, "keep") for text in _texts(shape.keep)]
+        exclusive = self._rules(shape.exclusive, "exclusive")
+        together = self._rules(shape.together, "together")
+        self.subsets = self._fixed_subsets(exclusive, together)
+        self.structures = list(self._structures(kept, exclusive, together))
+        counts = [self.subsets.count(each.required, each.free) for each in self.structures]
+        self._ends = list(itertools.accumulate(counts))
+        if not sum(counts):
+            raise MixsiftError("No candidate meets keep, max_terms, exclusive and together at once.")
+        if sum(counts) > limits.CANDIDATES:
+            raise MixsiftError(
+                f"The formula has about 10^{math.log10(sum(counts)):.0f} candidates; the limit is "
+                f"{limits.CANDIDATES:.1e}. Use keep= or max_terms= to narrow it."
+            )
+
+    def fixed(self, mask: int) -> tuple[Term, ...]:
+        """The fixed terms of a subset. A smooth stands in for its straight line."""
+        for smooth, line in self._lines.items():
+            if mask >> smooth & 1:
+                mask &= ~(1 << line)
+        terms = self._start
+        for table in self._by_byte:
+            terms += table[mask & 255]
+            mask >>= 8
+        return terms
+
+    def formula(self, bars: tuple[Bar, ...], mask: int) -> Formula:
+        return Formula(self.fullest.response, self.fixed(mask), bars, self.fullest.offsets)
+
+    def below(self) -> list[list[int]]:
+        """For each structure, the structures that lack just one of its random terms, slopes or correlations."""
+        index = {frozenset(each.bars): at for at, each in enumerate(self.structures)}
+        smaller = (
+            {frozenset(each.bars) - {bar} | set(rest) for bar in each.bars for rest in _one_step_smaller(bar)}
+            for each in self.structures
+        )
+        return [sorted(index[bars] for bars in found if bars in index) for found in smaller]
+
+    def __len__(self) -> int:
+        return self._ends[-1]
+
+    def __iter__(self) -> Iterator[Formula]:
+        for bars, required, free in self.structures:
+            for mask in self.subsets.each(required, free):
+                yield self.formula(bars, mask)
+
+    @overload
+    def __getitem__(self, index: int) -> Formula: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Formula]: ...
+    def __getitem__(self, index: int | slice) -> Formula | list[Formula]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        index = range(len(self))[index]
+        which = bisect_right(self._ends, index)
+        bars, required, free = self.structures[which]
+        return self.formula(bars, self.subsets.nth(required, free, index - (self._ends[which - 1] if which else 0)))
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} candidates of {self.fullest}>"
+
+    def _resolve(self, text: str, option: str) -> int | tuple[int, tuple[Bar, ...]]:
+        """What the user's `text` names: a subset of fixed terms, with bar terms if it has any."""
+        named = parse_terms(text, self.fullest)
+        mask = 0
+        for term in filter(None, named.fixed):
+            index = self._position.get(frozenset(term))
+            if index is None and len(term) == 1 and smoothed_variable(term[0]):
+                lines = {self.terms[line][0]: smooth for smooth, line in self._lines.items()}
+                index = lines.get(str(smoothed_variable(term[0])))
+            if index is None:
+                raise unknown(f"term for {option} called", term_name(term), map(term_name, self.terms))
+            mask |= 1 << index
+        for bar in named.bars:
+            if not any(_holds(whole, bar) for whole in self.fullest.bars):
+                raise MixsiftError(f"{option} names {bar}, which is not part of a random term of the formula.")
+        return (mask, named.bars) if named.bars else mask
+
+    def _rules(self, rules: Iterable[Iterable[str]], option: str) -> list[list[Any]]:
+        listed = _texts(rules)
+        if all(isinstance(rule, str) for rule in listed):
+            listed = [listed] if listed else []
+        found = [[self._resolve(text, option) for text in _texts(rule)] for rule in listed]
+        for rule in found:
+            single = [part.bit_count() == 1 if isinstance(part, int) else not part[0] for part in rule]
+            if len(rule) < 2 or not all(single):
+                raise MixsiftError(f"{option} takes lists of two or more single terms, such as [['x', 'log(x)']].")
+        return found
+
+    def _fixed_subsets(self, exclusive: list[list[Any]], together: list[list[Any]]) -> Subsets:
+        most = self.shape.max_terms
+        if most is not None and (most != int(most) or most < 0):
+            raise MixsiftError(f"max_terms must be a whole number from 0, not {most!r}.")
+        sets = [frozenset(term) for term in self.terms]
+        needs = [
+            sum(1 << low for low, margin in enumerate(sets) if margin < term) * self.shape.marginality for term in sets
+        ]
+        for smooth, line in self._lines.items():
+            needs[smooth] |= 1 << line
+        conflicts = [0] * len(sets)
+        for rules, links in ((together, needs), (exclusive, conflicts)):
+            for members in map(_fixed_part, rules):
+                for item in bits(members):
+                    links[item] |= members & ~(1 << item)
+        counted = sum(1 << index for index in range(len(sets)) if index not in self._lines)
+        return Subsets(needs, conflicts, counted, None if most is None else int(most))
+
+    def _structures(
+        self, kept: list[Any], exclusive: list[list[Any]], together: list[list[Any]]
+    ) -> Iterator[Structure]:
+        if self.shape.correlations not in ("as written", "both"):
+            raise unknown("setting of correlations", self.shape.correlations, ("as written", "both"))
+        always = sum({1 << item for part in kept for item in bits(part if isinstance(part, int) else part[0])})
+        kept_bars = [bar for part in kept if not isinstance(part, int) for bar in part[1]]
+        choices = [self._versions(bar) for bar in self.fullest.bars]
+        if math.prod(map(len, choices)) > limits.RANDOM_STRUCTURES:
+            raise _too_many_structures()
+        seen = set()
+        for choice in itertools.product(*choices):
+            bars = tuple(dict.fromkeys(bar for bar in choice if bar))
+            if frozenset(bars) in seen or not _has(bars, kept_bars):
+                continue
+            seen.add(frozenset(bars))
+            required, banned = always | self._slope_terms(bars), 0
+            for rule in exclusive + together:
+                present = [_has(bars, part[1]) for part in rule if not isinstance(part, int)]
+                if any(rule is each for each in exclusive):
+                    if sum(present) > 1:
+                        break
+                    banned |= _fixed_part(rule) * any(present)
+                elif len(set(present)) > 1:
+                    break
+                elif present:
+                    required |= _fixed_part(rule) * present[0]
+                    banned |= _fixed_part(rule) * (not present[0])
+            else:
+                required = self.subsets.closure(required)
+                if self.subsets.allows(required) and not required & banned:
+                    yield Structure(bars, required, self.subsets.free(required) & ~self.subsets.dependents(banned))
+
+    def _slope_terms(self, bars: tuple[Bar, ...]) -> int:
+        """The fixed terms that the random slopes of `bars` appear only beside."""
+        slopes = {frozenset(term) for bar in bars for term in bar.terms} if self.shape.marginality else set()
+        return sum(1 << self._position[slope] for slope in slopes if slope in self._position)
+
+    def _versions(self, bar: Bar) -> list[Bar | None]:
+        """A bar term absent, and with each subset of its slopes."""
+        intercept, slopes = (INTERCEPT,) * (INTERCEPT in bar.terms), [term for term in bar.terms if term]
+        if 2 ** len(slopes) > limits.RANDOM_STRUCTURES:
+            raise _too_many_structures()
+        versions: list[Bar | None] = [None]
+        for size in range(not intercept, len(slopes) + 1):
+            for chosen in itertools.combinations(slopes, size):
+                both = self.shape.correlations == "both" and len(intercept + chosen) > 1
+                for correlated in (False, True) if both else (bar.correlated or not chosen,):
+                    versions.append(Bar(intercept + chosen, bar.group, correlated))
+        return versions
+
+
+def _fixed_terms(formula: Formula) -> tuple[list[Term], dict[int, int]]:
+    """The terms that a search switches on and off, and for each smooth among them its straight line."""
+    terms: list[Term] = []
+    smooths = {}
+    for term in filter(None, formula.fixed):
+        line = smoothed_variable(term[0]) if len(term) == 1 else None
+        if line:
+            smooths[term] = (line,)
+        terms += [each for each in ([(line,), term] if line else [term]) if each not in terms]
+    return terms, {terms.index(smooth): terms.index(line) for smooth, line in smooths.items()}
+
+
+def _every_subset(terms: list[Term]) -> list[tuple[Term, ...]]:
+    subsets: list[tuple[Term, ...]] = [()]
+    for term in terms:
+        subsets += [(*subset, term) for subset in subsets]
+    return subsets
+
+
+def _texts(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _fixed_part(rule: list[Any]) -> int:
+    return sum({part for part in rule if isinstance(part, int)})
+
+
+def _holds(whole: Bar, part: Bar) -> bool:
+    return set(whole.group) == set(part.group) and set(map(frozenset, part.terms)) <= set(map(frozenset, whole.terms))
+
+
+def _has(bars: tuple[Bar, ...], wanted: Iterable[Bar]) -> bool:
+    return all(any(_holds(bar, part) for bar in bars) for part in wanted)
+
+
+def _one_step_smaller(bar: Bar) -> Iterator[tuple[Bar, ...]]:
+    """What can replace `bar` in a random part just below: nothing, it less a slope, or it uncorrelated."""
+    yield ()
+    for slope in filter(None, bar.terms):
+        rest = tuple(term for term in bar.terms if term != slope)
+        yield from (
+            (Bar(rest, bar.group, correlated),)
+            for correlated in {bar.correlated, len(rest) == 1 or bar.correlated}
+            if rest
+        )
+    if bar.correlated:
+        yield (bar._replace(correlated=False),)
+
+
+def _too_many_structures() -> MixsiftError:
+    return MixsiftError(
+        f"The random terms give more than {limits.RANDOM_STRUCTURES:,} random structures, which is the limit. "
+        "Search fewer slopes, or pass a list of formulas."
+    )
+
+
+def candidates(
+    formula: str,
+    *,
+    keep: Iterable[str] = (),
+    marginality: bool = True,
+    max_terms: int | None = None,
+    exclusive: Iterable[Iterable[str]] = (),
+    together: Iterable[Iterable[str]] = (),
+    correlations: str = "as written",
+    data: Any = None,
+) -> Space:
+    """What `select` would try for each family, as a lazy sequence. `data` is needed only for a `.` term."""
+    fullest = parse(formula, None if data is None else as_frame(data).columns)
+    return Space(fullest, Shape(keep, marginality, max_terms, exclusive, together, correlations))
