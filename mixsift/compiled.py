@@ -1,0 +1,123 @@
+"""How kernels are compiled, cached and called.
+
+A kernel allocates nothing: Python hands it every array. That removes reference counting from the
+loops, so threads share no counter, and it halves the time to compile.
+"""
+
+import functools
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba import extending, types
+from numba.core import event
+
+# No `nnan` or `ninf`: kernels report trouble as NaN and infinity. No `reassoc`, except in sums.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+intrinsic: Callable[..., Any] = extending.intrinsic
+"""A function that writes its own machine instructions."""
+
+kernel: Callable[..., Any] = numba.njit(**_INNER)
+"""A function that only other kernels call."""
+
+inlined: Callable[..., Any] = numba.njit(**_INNER, forceinline=True)
+"""A kernel merged into its caller, so that a loop around it can vectorise."""
+
+summing: Callable[..., Any] = numba.njit(**_INNER | {"fastmath": {"contract", "reassoc", "nsz"}})
+"""A kernel whose sum may be added up in any order."""
+
+
+@inlined
+def span(first: int, last: int) -> Any:
+    """The range of rows, unsigned: an index that might be negative would stop the loop from vectorising."""
+    return range(types.uintp(first), types.uintp(last))
+
+
+def entry(function: Callable[..., Any]) -> Any:
+    """A kernel that Python calls, cached on disk."""
+    return numba.njit(**_INNER | {"no_cpython_wrapper": False, "cache": True})(_stamped(function))
+
+
+def by_address(function: Callable[..., Any], signature: Any, variant: object = "") -> Any:
+    """`function` compiled on its own, for kernels to call through its `address`. Keep the result alive."""
+    options = {key: value for key, value in _OPTIONS.items() if key != "nogil"}
+    return numba.cfunc(signature, cache=True, **options)(_stamped(function, variant))
+
+
+def caller(signature: Any) -> Any:
+    """`call(address, arguments)` for use in kernels, where `address` is a C function of `signature`."""
+
+    @intrinsic
+    def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            from llvmlite import ir
+
+            given = [
+                context.cast(builder, builder.extract_value(values[1], index), arguments[index], wanted)
+                for index, wanted in enumerate(signature.args)
+            ]
+            function = ir.FunctionType(context.get_value_type(signature.return_type), [each.type for each in given])
+            return builder.call(builder.inttoptr(values[0], function.as_pointer()), given)
+
+        return signature.return_type(types.intp, arguments), generate
+
+    return call
+
+
+def generic(declaration: Callable[..., Any]) -> Any:
+    """A kernel chosen, when compiled, by the NamedTuple class of its first argument.
+
+    `@declaration.register(SomeClass)` adds a version. Only the versions that a model uses are compiled.
+    """
+    versions: dict[type, Callable[..., Any]] = {}
+
+    def register(owner: type) -> Callable[[Callable[..., Any]], None]:
+        return functools.partial(versions.__setitem__, owner)
+
+    @extending.overload(declaration, jit_options=_INNER, strict=False)
+    def choose(first: Any, *rest: Any) -> Any:
+        return versions[first.instance_class]
+
+    declaration.register = register  # type: ignore[attr-defined]
+    return declaration
+
+
+def _stamped(function: Callable[..., Any], variant: object = "") -> Callable[..., Any]:
+    """Put the kernels' sources in the cache's file name: numba watches only the function's own file."""
+    function.__qualname__ = f"{function.__name__}{variant}_{_source_digest(function.__module__)}"
+    return function
+
+
+@functools.cache
+def _source_digest(module: str) -> str:
+    here = Path(__file__)
+    files = [here, here.parent / "families" / "elementary.py"]
+    if ".kernels." in module:
+        files += sorted(Path(str(sys.modules[module].__file__)).parent.glob("*.py"))
+    else:
+        files += [here.parent / "families" / name for name in ("links.py", "poisson.py")]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
+
+
+class _CompileNotice(event.Listener):
+    """Says, once in a process, why the first use is slow."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("mixsift."):
+            self.said = True
+            print(
+                "mixsift: compiling its fitter for this machine; this happens once and is then cached.", file=sys.stderr
+            )
+
+    def on_end(self, ended: Any) -> None:
+        """Nothing more is said."""
+
+
+event.register("numba:compile", _CompileNotice())

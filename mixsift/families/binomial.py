@@ -1,0 +1,150 @@
+"""The binomial family: two-valued outcomes, `cbind(events, non-events)` and proportions with trials."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mixsift.compiled import span
+from mixsift.data.frames import Labels, label, labels
+from mixsift.errors import MixsiftError, listing, unknown
+from mixsift.families.base import CompiledFamily, Constraints, Response, is_whole, kernel_address
+from mixsift.families.links import LINKS, log_tail
+
+
+class Binomial(CompiledFamily):
+    """y events in `trials`, each with probability F(η)."""
+
+    kind = "binomial"
+    links = tuple(LINKS)
+
+    def __init__(self, response: Response, link: str) -> None:
+        super().__init__(response, link)
+        values = response.values
+        if isinstance(values, np.ndarray) and values.ndim == 2:
+            self._read_counts(values)
+        elif isinstance(values, np.ndarray) and is_proportion(values) and response.event is None:
+            self._read_proportions(values)
+        else:
+            self._read_two_values(values)
+        if response.event is not None and not self.levels:
+            raise MixsiftError(
+                f"event= is for a response with two values; in {response.name} the first column is the event."
+            )
+        self._binary = bool((self.trials == 1).all())
+        if not self._binary:
+            self.measure = "probability of a number of events"
+        self.packed = np.array([self.y, self.trials - self.y]) * self.frequencies
+        self.slots = np.empty((0, len(self.y)), np.int32)
+        if not self.packed.any(axis=1).all():
+            raise MixsiftError(f"The response {response.name} is constant: either all trials are events or none is.")
+
+    def _read_counts(self, counts: np.ndarray) -> None:
+        if counts.shape[1] != 2:
+            raise MixsiftError(f"{self.response.name} must have two columns: events and non-events.")
+        bad = ((counts < 0) | ~is_whole(counts)).any(axis=1)
+        if bad.any():
+            raise MixsiftError(
+                f"{self.response.name} must hold whole numbers that are not negative, but {self.response.row(bad)} "
+                f"has {counts[bad][0, 0]:g} and {counts[bad][0, 1]:g}."
+            )
+        self.y, self.trials = np.round(counts[:, 0]), np.round(counts).sum(axis=1)
+        self.frequencies = self.response.frequencies()
+        self.description = "the first column counts the events"
+
+    def _read_proportions(self, shares: np.ndarray) -> None:
+        if self.response.weights is None:
+            raise MixsiftError(
+                f"{self.response.name} holds proportions. Give the number of trials as weights, or use "
+                "cbind(events, non-events)."
+            )
+        self.trials = self.response.frequencies()
+        events = shares * self.trials
+        bad = np.abs(events - np.round(events)) > 1e-3 + 1e-7 * self.trials
+        if bad.any():
+            raise MixsiftError(
+                f"A proportion times its trials must be a whole number of events, but {self.response.row(bad)} gives "
+                f"{events[bad][0]:g}. If the proportions were rounded, use cbind(events, non-events)."
+            )
+        self.y, self.frequencies = np.round(events), np.ones(len(shares))
+        self.description = "a proportion of events, with the weights as trials"
+
+    def _read_two_values(self, values: np.ndarray | Labels) -> None:
+        name, event = self.response.name, self.response.event
+        found = labels(values)
+        if len(found.levels) == 1:
+            raise MixsiftError(f"The response {name} is constant on the rows used, so there is nothing to model.")
+        if len(found.levels) > 2:
+            raise MixsiftError(
+                f"A binomial response has two values, but {name} has {len(found.levels):,}: {listing(found.levels)}."
+            )
+        if event is None and not isinstance(values, Labels) and found.levels != ("0", "1"):
+            raise MixsiftError(f"{name} is coded {' and '.join(found.levels)}. Say which is the event with event=.")
+        chosen = found.levels[1] if event is None else named_level(event, found.levels)
+        self.levels = (*(level for level in found.levels if level != chosen), chosen)
+        self.y = (found.codes == found.levels.index(chosen)).astype(float)
+        self.trials, self.frequencies = np.ones(len(self.y)), self.response.frequencies()
+        self.description = f"the event is {name} = {chosen}"
+
+    def row_kernel(self) -> int:
+        return kernel_address(_binary_rows if self._binary else _count_rows, link=LINKS[self.link].code)
+
+    def constants(self) -> np.ndarray:
+        if self._binary:
+            return np.zeros(len(self.y))
+        from scipy.special import betaln
+
+        return np.asarray(-self.frequencies * (np.log1p(self.trials) + betaln(self.y + 1, self.trials - self.y + 1)))
+
+    def start(self) -> tuple[np.ndarray, np.ndarray]:
+        """One step of iteratively reweighted least squares from the overall rate."""
+        quantile, rate = LINKS[self.link].quantile, self.packed[0].sum() / self.packed.sum()
+        if not self._binary:
+            return quantile((self.y + rate) / (self.trials + 1))[None], np.empty(0)
+        step = 1e-3 * min(rate, 1 - rate)
+        slope = min((quantile(rate + step) - quantile(rate)) / step, 8.0)
+        return (quantile(rate) + slope * (self.y - rate))[None], np.empty(0)
+
+    def constraints(self) -> Constraints:
+        n = len(self.y)
+        mixed = (self.y > 0) & (self.y < self.trials)
+        return Constraints(np.arange(n), np.where(self.y > 0, 1.0, -1.0)[:, None], np.empty((n, 0)), mixed)
+
+
+def is_proportion(values: np.ndarray) -> bool:
+    return bool(values.min() >= 0 and values.max() <= 1 and ((values > 0) & (values < 1)).any())
+
+
+def named_level(given: object, levels: tuple[str, ...]) -> str:
+    """The level that the user means by `given`, where 1, True and "true" all name TRUE."""
+    name = label(given)
+    truths = {"1": "TRUE", "0": "FALSE", "TRUE": "1", "FALSE": "0"}
+    for spelling in (name, name.upper() if name.upper() in truths else name, truths.get(name.upper())):
+        if spelling in levels:
+            return str(spelling)
+    raise unknown("level of the response called", name, levels)
+
+
+def _binary_rows(link: int) -> Callable[..., int]:
+    def rows(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
+        """f = -w log F(η) for an event and -w log(1 - F(η)) otherwise; `response` is w y and w (1 - y)."""
+        for i in span(first, last):
+            weight = -(response[0, i] + response[1, i])
+            value, d1, d2, d3 = log_tail(link, eta[0, i], response[0, i] == 0.0)
+            out[0, i], out[1, i], out[2, i], out[3, i] = weight * value, weight * d1, weight * d2, weight * d3
+        return 0
+
+    return rows
+
+
+def _count_rows(link: int) -> Callable[..., int]:
+    def counts(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
+        """f = -a log F(η) - b log(1 - F(η)), where `response` is the events a and the non-events b."""
+        for i in span(first, last):
+            a, b = response[0, i], response[1, i]
+            lower, upper = log_tail(link, eta[0, i], False), log_tail(link, eta[0, i], True)
+            out[0, i], out[1, i] = -a * lower[0] - b * upper[0], -a * lower[1] - b * upper[1]
+            out[2, i], out[3, i] = -a * lower[2] - b * upper[2], -a * lower[3] - b * upper[3]
+        return 0
+
+    return counts

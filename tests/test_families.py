@@ -1,0 +1,113 @@
+"""One set of checks over every family that has a row kernel."""
+
+import numba
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from mixsift.families import elementary
+from mixsift.families.base import CompiledFamily, Response, call_skew
+from mixsift.families.choice import FAMILIES, bind
+
+NAMES = [
+    f"{kind}({link})"
+    for kind, family in FAMILIES.items()
+    if issubclass(family, CompiledFamily)
+    for link in family.links
+]
+CASES = [(name, False) for name in NAMES] + [(name, True) for name in NAMES if name.startswith("binomial")]
+
+
+def every_outcome(name, with_trials):
+    """A family bound to one row for each possible outcome, and its φ."""
+    kind = name.split("(")[0]
+    y = np.arange({"binomial": 2, "ordinal": 4, "multinomial": 4}.get(kind, 900), dtype=float)
+    if with_trials:
+        y = np.column_stack([np.arange(8.0), 7 - np.arange(8.0)])
+    (family,) = bind(name, Response("y", y), search=False).values()
+    return family, np.array([-1.0, 0.2, 0.9] if kind == "ordinal" else [0.8] * len(family.extra_names))
+
+
+def central_difference(function, at, direction, step=1e-5):
+    return (function(at + step * direction) - function(at - step * direction)) / (2 * step)
+
+
+@numba.njit
+def run_skew(address, out, leverage, result):
+    call_skew(address, (out, leverage, result, 0, out.shape[1]))
+
+
+@pytest.mark.parametrize(("name", "with_trials"), CASES)
+@pytest.mark.parametrize("level", [-6.0, -0.7, 0.0, 1.9])
+def test_probabilities_sum_to_one(name, with_trials, level):
+    family, phi = every_outcome(name, with_trials)
+    eta = np.repeat(level + 0.3 * np.arange(len(family.logits))[:, None], len(family.y), axis=1)
+    assert np.exp(family.log_density(eta, family.to_extra(phi))).sum() == pytest.approx(1, abs=1e-11)
+
+
+@pytest.mark.parametrize(("name", "with_trials"), CASES)
+def test_derivatives_match_differences(name, with_trials):
+    family, phi = every_outcome(name, with_trials)
+    size, rng = len(family.logits), np.random.default_rng(1)
+    eta = rng.normal(size=(size, len(family.y)))
+    out = family.derivatives(eta, phi)
+    rows, columns = np.tril_indices(size)
+    second = slice(1 + size, 1 + size + len(rows))
+    hessian = np.zeros((size, size, len(family.y)))
+    hessian[rows, columns] = hessian[columns, rows] = out[second]
+    leverage, skew = rng.normal(size=(len(rows), len(family.y))), np.empty_like(eta)
+    run_skew(family.skew_kernel(), out.copy(), leverage, skew)
+    close = {"rtol": 1e-6, "atol": 1e-6}
+    for k in range(size):
+        change = central_difference(lambda at: family.derivatives(at, phi), eta, np.eye(size)[:, [k]])
+        np.testing.assert_allclose(change[0], out[1 + k], **close)
+        np.testing.assert_allclose(change[1 : 1 + size], hessian[k], **close)
+        doubled = np.where(rows == columns, 1, 2)[:, None]
+        np.testing.assert_allclose(0.5 * (doubled * leverage * change[second]).sum(axis=0), skew[k], **close)
+    for j in range(len(phi)):
+        change = central_difference(lambda at: family.derivatives(eta, at), phi, np.eye(len(phi))[j])
+        exact = sum((slot == j) * out[4 + 3 * s : 7 + 3 * s] for s, slot in enumerate(family.slots))
+        np.testing.assert_allclose(change[:3], exact, **close)
+
+
+@pytest.mark.parametrize(("name", "with_trials"), CASES)
+@pytest.mark.parametrize("level", [-200.0, -40.0, 40.0, 200.0])
+def test_far_tails_stay_finite(name, with_trials, level):
+    family, phi = every_outcome(name, with_trials)
+    assert np.isfinite(family.derivatives(np.full((len(family.logits), len(family.y)), level), phi)).all()
+
+
+@pytest.mark.parametrize("name", ["negbin", "negbin1", "genpoisson"])
+@pytest.mark.parametrize("phi", [0.0, 1e-7])
+def test_overdispersed_families_reach_the_poisson_limit(name, phi):
+    family, _ = every_outcome(name, False)
+    density = family.log_density(np.full((1, 900), 2.0), family.to_extra(np.array([phi])))
+    np.testing.assert_allclose(density, stats.poisson.logpmf(family.y, np.exp(2.0)), atol=1e-7)
+
+
+@pytest.mark.parametrize("dispersion", [0.01, 2.0, 500.0])
+def test_negative_binomials_match_scipy(dispersion):
+    mean = 30.0
+    for name, shape in (("negbin", dispersion), ("negbin1", mean / dispersion)):
+        family, _ = every_outcome(name, False)
+        density = family.log_density(np.full((1, 900), np.log(mean)), np.array([dispersion]))
+        np.testing.assert_allclose(density, stats.nbinom.logpmf(family.y, shape, shape / (shape + mean)), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("ours", "reference", "points"),
+    [
+        (elementary.exp, np.exp, np.linspace(-700, 700, 20001)),
+        (elementary.expm1, np.expm1, np.r_[np.geomspace(1e-30, 50, 5000), -np.geomspace(1e-30, 50, 5000)]),
+        (elementary.log, np.log, np.r_[np.geomspace(1e-300, 1e300, 9000), np.linspace(0.5, 2, 9000)]),
+        (elementary.log1p, np.log1p, np.r_[np.geomspace(1e-30, 1e9, 5000), -np.geomspace(1e-30, 0.9, 5000)]),
+        (
+            elementary.mills_ratio,
+            lambda x: np.sqrt(np.pi / 2) * special.erfcx(x / np.sqrt(2)),
+            np.r_[0, np.geomspace(1e-6, 1e6, 9000)],
+        ),
+    ],
+)
+def test_elementary_functions_match_to_the_last_digits(ours, reference, points):
+    mapped = numba.njit(lambda xs: np.array([ours(x) for x in xs]))
+    np.testing.assert_allclose(mapped(points), reference(points), rtol=2e-15)
