@@ -1,0 +1,1 @@
+"""The fitters, and the protocol through which the rest of mixsift knows them."""

@@ -1,0 +1,81 @@
+"""The surface of a gaussian model. x is θ alone, relative to σ; β and σ are profiled out."""
+
+import numpy as np
+
+from mixsift.backends.likelihood.kernels import gaussian
+from mixsift.backends.likelihood.surface import Optimum, Surface
+from mixsift.backends.likelihood.workbench import Workbench
+from mixsift.backends.problem import Model
+from mixsift.backends.protocol import Estimate
+
+
+class GaussianSurface(Surface):
+    def __init__(self, bench: Workbench, model: Model, reml: bool = False) -> None:
+        super().__init__(bench, model)
+        structure, design = self.structure, self.problem.design
+        self.reml, self.owner, self.on_boundary = reml, np.full(structure.n_theta, -1), structure.diagonal
+        y, precisions, gram, self.centre, self.spread, self.unit = bench.gaussian_response(
+            self.columns, self.centred, model.formula.offsets
+        )
+        size, scratch = len(gram), np.empty((1, design.n))
+        products = gaussian.Products(
+            self.pool.rows, y, precisions, gram, np.zeros((size, structure.vector_size)), np.zeros(structure.cross_size)
+        )
+        rows, system = structure.workspace()
+        if structure.n_theta:
+            gaussian.fill_products(products, rows, structure.effects, scratch)
+        self.kernel = gaussian.Profiled(
+            products,
+            rows,
+            structure.effects,
+            system,
+            reml,
+            chosen=np.empty(size, np.int64),
+            solved=np.empty((size, structure.vector_size)),
+            triangle=np.zeros((size, size)),
+            combination=np.empty(size),
+            vectors=np.empty((3, structure.vector_size)),
+            crosses=np.empty((2, structure.cross_size)),
+            residual=scratch,
+            factored=np.full(2 * structure.n_theta + 1, np.nan),
+        )
+
+    @property
+    def freedom(self) -> int:
+        """What the residual sum of squares is divided by."""
+        return self.problem.design.n - int(self.active.sum()) * self.reml
+
+    @property
+    def constant(self) -> float:
+        return float(-self.freedom * np.log(self.spread) - self.reml * np.log(self.pool.scales[self.active]).sum())
+
+    def start(self) -> np.ndarray:
+        return self.structure.diagonal * np.where(self.structure.is_intercept, 0.6, 0.3)
+
+    def metric(self, x: np.ndarray) -> np.ndarray:
+        row = self.structure.effects.theta_row
+        return np.diag(1 / (1 + np.bincount(row, x * x)[row]))
+
+    def triangle(self, x: np.ndarray) -> np.ndarray:
+        """T at x, over the active columns and then the response, as `kernels/gaussian.py` defines it."""
+        self.evaluate([x])
+        size = int(self.active.sum()) + 1
+        return np.tril(self.kernel.triangle[:size, :size])
+
+    def estimate(self, optimum: Optimum) -> Estimate:
+        triangle = self.triangle(optimum.x)
+        sigma = self.spread * triangle[-1, -1] / np.sqrt(self.freedom)
+        to_user = self.to_user()[self.active][:, self.active]
+        coef = -self.spread * to_user @ self.kernel.combination[: len(triangle) - 1]
+        coef[:1] += self.centre
+        root = sigma * np.linalg.solve(triangle[:-1, :-1], to_user.T)
+        factors = self.structure.factors(sigma * optimum.x)
+        return Estimate(self.constant - optimum.value, coef, root.T @ root, np.array([sigma * self.unit]), factors)
+
+    def pack(self, estimate: Estimate) -> np.ndarray:
+        return np.asarray(self.structure.theta(estimate.factors) * self.unit / estimate.extra[0])
+
+    def modes(self, x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        residual_sd = self.triangle(x)[-1, -1] / np.sqrt(self.freedom)
+        modes, inverse = self.kernel.vectors[gaussian.MODES], self.kernel.crosses[gaussian.INVERSE]
+        return self.structure.by_block(self.spread * x, modes, residual_sd**2 * inverse)

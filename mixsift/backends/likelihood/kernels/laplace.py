@@ -1,0 +1,315 @@
+"""The Laplace approximation and its exact gradient, for any compiled family and random structure.
+
+With h(u) = Σ f(η) + ½ u'u and û its minimum, the objective is h(û) + ½ log det H(û).
+The parameters x are β (logit by logit), then φ, then θ.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixsift.backends.likelihood.kernels.descent import objective
+from mixsift.backends.likelihood.kernels.effects import (
+    Effects,
+    Rows,
+    add_cross_products,
+    add_leverages,
+    add_outer,
+    add_trace,
+    add_z_times,
+    add_z_transposed_times,
+    lambda_times,
+    sandwich,
+)
+from mixsift.backends.likelihood.kernels.systems import add_cross_times, backward, factorise_at, forward, invert
+from mixsift.backends.likelihood.kernels.vectors import add_product, add_scaled, dot, fill, total
+from mixsift.compiled import inlined, kernel, span
+from mixsift.families.base import call_rows, call_skew
+
+MODES, EFFECTS, Z_GRADIENT, SLOPE, STEP, Z_RESIDUAL, ADJOINT, SHIFT = range(8)
+"""The rows of `Laplace.vectors`: u, Λu, Z'g, ∂h/∂u, the Newton step, and three for the gradient."""
+CROSS, INVERSE, SCRATCH = range(3)
+"""The rows of `Laplace.crosses`: A, H⁻¹ and scratch."""
+_MOST_STEPS = 300
+_LONGEST_STEP = 6.0
+
+
+class Data(NamedTuple):
+    """What is known about each row, and the family's kernels."""
+
+    x: np.ndarray
+    """(P, n)"""
+    offset: np.ndarray
+    """(n,), or empty."""
+    response: np.ndarray
+    slots: np.ndarray
+    rows_address: int
+    skew_address: int
+
+
+class Work(NamedTuple):
+    """What is computed for each row."""
+
+    fixed: np.ndarray
+    """(L, n): Xβ + offset."""
+    eta: np.ndarray
+    """(L, n)"""
+    derivatives: np.ndarray
+    """The family's `out` at the modes."""
+    leverage: np.ndarray
+    """(L(L+1)/2, n)"""
+    residual: np.ndarray
+    """(L, n)"""
+
+
+class Laplace(NamedTuple):
+    data: Data
+    work: Work
+    rows: Rows
+    effects: Effects
+    system: Any
+    vectors: np.ndarray
+    crosses: np.ndarray
+    warm: np.ndarray
+    """(1,): whether the work arrays describe the modes at some earlier point."""
+
+
+@objective.register(Laplace)
+def _objective(model: Laplace, active: Any, x: Any, gradient: Any, precision: float) -> float:
+    first, last = len(active) * len(model.work.eta), len(x) - len(model.effects.theta_row)
+    phi, theta, vectors = x[first:last], x[last:], model.vectors
+    fill(gradient, 0.0)
+    value = find_modes(model, active, x, phi, theta, precision)
+    if not value < np.inf:
+        return np.inf
+    invert(model.system, model.effects, model.crosses[INVERSE])
+    add_outer(model.effects, 1.0, vectors[Z_GRADIENT], vectors[MODES], gradient[last:])
+    drift = pull_back(model, active, theta, vectors[SLOPE], model.work.derivatives, gradient)
+    # The last Newton step δ was not taken. To first order it adds c'δ + ½ δ'Hδ, and Hδ is minus the slope.
+    return float(value + drift - 0.5 * dot(vectors[SLOPE], 0, vectors[STEP], 0, vectors.shape[1]))
+
+
+@kernel
+def find_modes(model: Laplace, active: Any, x: Any, phi: Any, theta: Any, precision: float) -> float:
+    """Newton's method on u, with step halving. Returns the objective, and leaves H factored."""
+    system, effects, vectors, crosses = model.system, model.effects, model.vectors, model.crosses
+    modes, slope, step, size = vectors[MODES], vectors[SLOPE], vectors[STEP], vectors.shape[1]
+    _move_fixed_part(model, active, x, theta)
+    guessed, best, decrement = model.warm[0], np.inf, np.inf
+    model.warm[0] = False
+    for _ in range(_MOST_STEPS):
+        lambda_times(effects, theta, False, modes, vectors[EFFECTS])
+        value = _sweep(model, phi) + 0.5 * dot(modes, 0, modes, 0, size)
+        if not (value < best or (decrement < 1e-3 and value < np.inf)):
+            if best < np.inf:
+                for i in span(0, size):
+                    step[i] *= 0.5
+                    modes[i] -= step[i]
+                decrement *= 0.5
+            elif guessed:
+                guessed = False
+                fill(modes, 0.0)
+            else:
+                break
+            continue
+        best, previous = value, decrement
+        lambda_times(effects, theta, True, vectors[Z_GRADIENT], slope)
+        add_scaled(slope, 0, 1.0, modes, 0, size)
+        half_log_det = factorise_at(system, effects, theta, crosses[CROSS], crosses[SCRATCH])
+        convex = half_log_det < np.inf
+        if not (convex or _factorise_convexified(model, theta) < np.inf):
+            break
+        for i in span(0, size):
+            step[i] = -slope[i]
+        forward(system, effects, step)
+        decrement = dot(step, 0, step, 0, size)
+        backward(system, effects, step)
+        if convex and (decrement < precision or previous <= decrement < 1e-7):
+            model.warm[0] = size > 0
+            return float(value + half_log_det)
+        _shorten(effects, theta, step, vectors[SHIFT])
+        add_scaled(modes, 0, 1.0, step, 0, size)
+    return np.inf
+
+
+@kernel
+def _shorten(effects: Effects, theta: Any, step: Any, scratch: Any) -> None:
+    """Scale `step` down until it moves no effect further than the quadratic can be trusted."""
+    lambda_times(effects, theta, False, step, scratch)
+    longest = _LONGEST_STEP
+    for i in span(0, len(step)):
+        longest = max(longest, abs(scratch[i]))
+    if longest > _LONGEST_STEP:
+        for i in span(0, len(step)):
+            step[i] *= _LONGEST_STEP / longest
+
+
+@kernel
+def _move_fixed_part(model: Laplace, active: Any, x: Any, theta: Any) -> None:
+    """Set Xβ + offset, and guess the modes from the last point: H u = Λ'(A Λ₀u₀ - Z'(g₀ + W Δ)).
+
+    Δ is the change in the fixed part. This is a Newton step that needs no pass through the family.
+    """
+    data, work, rows, effects, vectors = model.data, model.work, model.rows, model.effects, model.vectors
+    logits, modes, pulled = len(work.eta), vectors[MODES], vectors[Z_GRADIENT]
+    for tile in range(len(rows.widths)):
+        first, last = rows.first_row[tile], rows.first_row[tile + 1]
+        for k in range(logits):
+            fixed, before = work.fixed[k], work.eta[k]
+            for i in span(first, last):
+                before[i], fixed[i] = fixed[i], 0.0
+            if len(data.offset):
+                add_scaled(fixed, first, 1.0, data.offset, first, last - first)
+            for j in range(len(active)):
+                if active[j]:
+                    add_scaled(fixed, first, x[k * len(active) + j], data.x[j], first, last - first)
+            if model.warm[0]:
+                for i in span(first, last):
+                    before[i], work.residual[k, i] = before[i] - fixed[i], 0.0
+        if model.warm[0]:
+            _subtract_weighted(work, first, last)
+            add_z_transposed_times(rows, effects, tile, work.residual, 0, pulled)
+    if model.warm[0]:
+        add_cross_times(model.system, effects, -1.0, model.crosses[CROSS], vectors[EFFECTS], pulled)
+        model.warm[0] = (
+            factorise_at(model.system, effects, theta, model.crosses[CROSS], model.crosses[SCRATCH]) < np.inf
+        )
+    if not model.warm[0]:
+        fill(modes, 0.0)
+        return
+    lambda_times(effects, theta, True, pulled, modes)
+    for i in span(0, len(modes)):
+        modes[i] = -modes[i]
+    forward(model.system, effects, modes)
+    backward(model.system, effects, modes)
+
+
+@kernel
+def _subtract_weighted(work: Work, first: int, last: int) -> None:
+    """residual -= W eta."""
+    logits = len(work.eta)
+    for k in range(logits):
+        for m in range(logits):
+            weight = work.derivatives[1 + logits + max(k, m) * (max(k, m) + 1) // 2 + min(k, m)]
+            add_product(work.residual[k], first, -1.0, weight, first, work.eta[m], first, last - first)
+
+
+@inlined
+def evaluate_tile(
+    data: Data, work: Work, rows: Rows, effects: Effects, tile: int, values: Any, phi: Any, out: Any
+) -> None:
+    """The family's derivatives on one tile, where the random effects are `values`."""
+    first, last = rows.first_row[tile], rows.first_row[tile + 1]
+    eta = work.fixed
+    if len(values):
+        eta = work.eta
+        for k in range(len(eta)):
+            for i in span(first, last):
+                eta[k, i] = work.fixed[k, i]
+        add_z_times(rows, effects, tile, values, eta)
+    call_rows(data.rows_address, (eta, data.response, phi, out, first, last))
+
+
+@kernel
+def _sweep(model: Laplace, phi: Any) -> float:
+    """One pass over the rows: returns Σ f, and sets Z'g and A."""
+    rows, effects, out = model.rows, model.effects, model.work.derivatives
+    z_gradient, cross, value = model.vectors[Z_GRADIENT], model.crosses[CROSS], 0.0
+    fill(z_gradient, 0.0)
+    fill(cross, 0.0)
+    for tile in range(len(rows.widths)):
+        evaluate_tile(model.data, model.work, rows, effects, tile, model.vectors[EFFECTS], phi, out)
+        value += total(out[0], rows.first_row[tile], rows.first_row[tile + 1] - rows.first_row[tile])
+        add_z_transposed_times(rows, effects, tile, out, 1, z_gradient)
+        add_cross_products(rows, effects, tile, out, 1 + len(model.work.eta), cross)
+    return value
+
+
+@kernel
+def _factorise_convexified(model: Laplace, theta: Any) -> Any:
+    """Factor H with |W| for W. Away from the modes, a family that is not log-concave can make H indefinite."""
+    out, cross, first = model.work.derivatives, model.crosses[CROSS], 1 + len(model.work.eta)
+    for i in span(0, out.shape[1]):
+        out[first, i] = abs(out[first, i])
+    fill(cross, 0.0)
+    for tile in range(len(model.rows.widths)):
+        add_cross_products(model.rows, model.effects, tile, out, first, cross)
+    return factorise_at(model.system, model.effects, theta, cross, model.crosses[SCRATCH])
+
+
+@kernel
+def pull_back(model: Laplace, active: Any, theta: Any, slope: Any, direct: Any, gradient: Any) -> float:
+    """Add the gradient of: h + ½ tr(S H) + slope'û, with S in `crosses[INVERSE]` held fixed.
+
+    `direct` holds ∂f/∂η and ∂f/∂φ for the first part, whose θ entries the caller adds. The modes move
+    as dû = -H⁻¹ d(Λ'Z'g). With t = ½ ∂(W : ZΛSΛ'Z')/∂η, c = Λ'Z't + slope and v = H⁻¹c:
+
+        ∂/∂β = X'(g + t - WZΛv)
+        ∂/∂Λ = AΛS + (Z't - AΛv) û' - Z'g v'
+
+    Returns c'δ, for the Newton step δ that was not taken.
+    """
+    data, work, rows, effects, vectors = model.data, model.work, model.rows, model.effects, model.vectors
+    z_residual, adjoint, shift, size = vectors[Z_RESIDUAL], vectors[ADJOINT], vectors[SHIFT], vectors.shape[1]
+    logits, by_theta, drift = len(work.eta), gradient[len(gradient) - len(theta) :], 0.0
+    if size:
+        _skew(model, theta)
+        lambda_times(effects, theta, True, z_residual, adjoint)
+        add_scaled(adjoint, 0, 1.0, slope, 0, size)
+        drift = dot(adjoint, 0, vectors[STEP], 0, size)
+        forward(model.system, effects, adjoint)
+        backward(model.system, effects, adjoint)
+        lambda_times(effects, theta, False, adjoint, shift)
+        add_cross_times(model.system, effects, -1.0, model.crosses[CROSS], shift, z_residual)
+        add_trace(effects, theta, model.crosses[CROSS], model.crosses[INVERSE], by_theta)
+        add_outer(effects, 1.0, z_residual, vectors[MODES], by_theta)
+        add_outer(effects, -1.0, vectors[Z_GRADIENT], adjoint, by_theta)
+    for tile in range(len(rows.widths)):
+        first, last = rows.first_row[tile], rows.first_row[tile + 1]
+        if size:
+            for k in range(logits):
+                for i in span(first, last):
+                    work.eta[k, i] = 0.0
+                    work.residual[k, i] += direct[1 + k, i]
+            add_z_times(rows, effects, tile, shift, work.eta)
+            _subtract_weighted(work, first, last)
+        for k in range(logits):
+            residual = work.residual[k] if size else direct[1 + k]
+            for j in range(len(active)):
+                if active[j]:
+                    gradient[k * len(active) + j] += dot(data.x[j], first, residual, first, last - first)
+        _add_extra_gradient(work, data.slots, direct, size > 0, first, last, gradient[logits * len(active) :])
+    return drift
+
+
+@kernel
+def _skew(model: Laplace, theta: Any) -> None:
+    """Set the leverages ZΛSΛ'Z', t (in `work.residual`) and Z't."""
+    work, rows, effects, covariance = model.work, model.rows, model.effects, model.crosses[SCRATCH]
+    sandwich(effects, theta, False, model.crosses[INVERSE], covariance)
+    fill(model.vectors[Z_RESIDUAL], 0.0)
+    for tile in range(len(rows.widths)):
+        first, last = rows.first_row[tile], rows.first_row[tile + 1]
+        for k in range(len(work.leverage)):
+            for i in span(first, last):
+                work.leverage[k, i] = 0.0
+        add_leverages(rows, effects, tile, covariance, work.leverage)
+        call_skew(model.data.skew_address, (work.derivatives, work.leverage, work.residual, first, last))
+        add_z_transposed_times(rows, effects, tile, work.residual, 0, model.vectors[Z_RESIDUAL])
+
+
+@kernel
+def _add_extra_gradient(work: Work, slots: Any, direct: Any, mixed: bool, first: int, last: int, gradient: Any) -> None:
+    """∂/∂φ = Σ ∂f/∂φ + ½ C ∂W/∂φ - (ZΛv) ∂g/∂φ, where ZΛv is in `work.eta` and C in `work.leverage`."""
+    out, terms = work.derivatives, work.residual[0]
+    for slot in range(len(slots)):
+        at, which = 4 + 3 * slot, slots[slot]
+        if mixed:
+            for i in span(first, last):
+                terms[i] = direct[at, i] + 0.5 * work.leverage[0, i] * out[at + 2, i] - work.eta[0, i] * out[at + 1, i]
+        source = terms if mixed else direct[at]
+        if len(slots) == 1:
+            gradient[0] += total(source, first, last - first)
+            continue
+        for i in span(first, last):
+            gradient[which[i]] += source[i]

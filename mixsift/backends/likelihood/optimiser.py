@@ -1,0 +1,147 @@
+"""Careful minimisation of one surface: quasi-Newton runs checked by fresh Hessians, boundaries and restarts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mixsift.backends.likelihood.surface import Optimum, Surface
+
+_TOLERANCE = 1e-10
+"""The fall in the objective that may remain."""
+_ROUNDS = 25
+_FLAT = 1e-9
+"""The least curvature, under a surface's metric, that a Hessian is given."""
+_RESTART_ROWS = 50_000
+
+
+class Curvature(NamedTuple):
+    value: float
+    gradient: np.ndarray
+    hessian: np.ndarray
+    """With the absolute values of its eigenvalues, and the metric where x is not free."""
+    downhill: np.ndarray | None
+    """A direction of negative curvature, long enough to predict a fall of ½."""
+
+
+def curvature(surface: Surface, x: np.ndarray, guess: np.ndarray, free: np.ndarray) -> Curvature:
+    """The Hessian by differences of exact gradients, along directions that `guess` makes independent.
+
+    Those directions keep the small eigenvalues of an ill-conditioned Hessian accurate.
+    """
+    metric, inside = surface.metric(x), np.ix_(free, free)
+    root = np.linalg.cholesky((guess + metric)[inside])
+    directions = np.zeros((len(root) + 1, len(x)))
+    directions[1:, free] = np.linalg.inv(root)
+    for step in (2e-5, 1e-7):
+        values, gradients = surface.evaluate(x + step * directions)
+        if values.max() < np.inf:
+            break
+    else:
+        return Curvature(float(values[0]), gradients[0], guess + metric, None)
+    whitened = directions[1:] @ (gradients[1:] - gradients[0]).T / step
+    eigenvalues, vectors = np.linalg.eigh(0.5 * (whitened + whitened.T))
+    scaled = root @ vectors * np.sqrt(np.maximum(np.abs(eigenvalues), 1e-10))
+    hessian = np.diag(np.diag(metric))
+    hessian[inside] = scaled @ scaled.T + _FLAT * metric[inside]
+    concave = len(eigenvalues) and eigenvalues[0] < -1e-4
+    downhill = vectors[:, 0] @ directions[1:] / np.sqrt(-eigenvalues[0]) if concave else None
+    return Curvature(float(values[0]), gradients[0], hessian, downhill)
+
+
+def descend_from(
+    surface: Surface, x: np.ndarray, hessian: np.ndarray, free: np.ndarray, tolerance: float = _TOLERANCE
+) -> tuple[np.ndarray, float, bool]:
+    """One quasi-Newton run: where it ends, the objective there, and whether it met `tolerance`."""
+    limits = (tolerance, 1e-2 * tolerance, 30 + 2 * int(free.sum()))
+    batch = surface.descend(surface.active[None], free[None], x[None], x, hessian, limits)
+    return batch.x[0], float(batch.outcome[0, 0]), bool(batch.outcome[0, 1] < tolerance)
+
+
+def polish(surface: Surface, x: np.ndarray, guess: np.ndarray | None = None, free: np.ndarray | None = None) -> Optimum:
+    """The local minimum near x, over the `free` entries, accepted only once a fresh Hessian agrees.
+
+    A Cholesky factor at zero is stationary whether or not the optimum is there, so negative
+    curvature is followed before anything is accepted.
+    """
+    free = surface.free if free is None else free
+    hessian = 0.1 * surface.problem.sample_size * surface.metric(x) if guess is None else guess
+    reached = np.inf
+    for _ in range(_ROUNDS):
+        value, gradient, hessian, downhill = curvature(surface, x, hessian, free)
+        if not value < np.inf:
+            break
+        fall = 0.5 * gradient[free] @ np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
+        noise = 1e-9 + 1e-13 * abs(value)
+        stalled = value > reached - noise
+        if fall < 100 * _TOLERANCE or stalled:
+            lower = None if downhill is None else _step_downhill(surface, x, value - 100 * noise, downhill)
+            if lower is None:
+                return _snap(surface, Optimum(x, value, hessian, bool(fall < 1e-4)), free)
+            x = lower
+        reached = value
+        x, value, _ = descend_from(surface, x, hessian, free)
+    return Optimum(x, value, hessian, False)
+
+
+def _step_downhill(surface: Surface, x: np.ndarray, target: float, direction: np.ndarray) -> np.ndarray | None:
+    direction = direction / max(1, np.sqrt(direction @ surface.metric(x) @ direction))
+    points = x + np.array([1, -1, 0.25, -0.25, 0.05, -0.05, 0.01])[:, None] * direction
+    values = surface.evaluate(points, 1e-12)[0]
+    return points[values.argmin()] if values.min() < target else None
+
+
+def _snap(surface: Surface, optimum: Optimum, free: np.ndarray) -> Optimum:
+    """Put at exactly zero the variance parameters that cannot be told from it."""
+    x, value = optimum.x, optimum.value
+    tiny = free & (np.diag(optimum.hessian) * x * x < 1e-4) & (np.abs(x) < 0.1)
+    edges = tiny & surface.on_boundary
+    if not edges.any():
+        return optimum
+    tiny[: len(x) - surface.structure.n_theta] &= edges[: len(x) - surface.structure.n_theta]
+    for chosen in (tiny, *np.eye(len(x), dtype=bool)[edges]):
+        if x[chosen].any():
+            snapped = np.where(chosen, 0.0, x)
+            there = float(surface.evaluate([snapped])[0][0])
+            if there <= optimum.value + 1e-6:
+                x, value = snapped, there
+    return optimum._replace(x=x, value=value)
+
+
+def near_boundary(surface: Surface, x: np.ndarray, hessian: np.ndarray, errors: float) -> np.ndarray:
+    """Whether x, or each x, has a variance parameter within this many conditional standard errors of zero."""
+    return np.asarray((surface.on_boundary & (np.diag(hessian) * x * x < errors**2)).any(axis=-1))
+
+
+def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
+    """The best optimum from x, or from the surface's own start, and from other variances if those are ill-determined.
+
+    With few or small groups the likelihood can have one peak at a boundary and another inside.
+    """
+    best = polish(surface, surface.start() if x is None else x, guess)
+    if x is not None and not best.converged:
+        best = min(best, polish(surface, surface.start()), key=_rank)
+    doubtful = not best.converged or near_boundary(surface, best.x, best.hessian, 4.0)
+    if not (doubtful and surface.on_boundary.any() and surface.problem.design.n <= _RESTART_ROWS):
+        return best
+    for start in _other_starts(surface, best):
+        x, value, _ = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, 1e-5)
+        if value < best.value - 1e-4 or not best.converged:
+            best = min(best, polish(surface, x, best.hessian), key=_rank)
+    return best
+
+
+def _rank(optimum: Optimum) -> float:
+    return optimum.value + 1e-3 * (not optimum.converged)
+
+
+def _other_starts(surface: Surface, best: Optimum) -> list[np.ndarray]:
+    """Variances near zero, large, and large with strong correlations of either sign."""
+    structure, base = surface.structure, best.x if best.value < np.inf else surface.start()
+    thetas = [0.02 * structure.diagonal, 2.0 * structure.diagonal]
+    if not structure.diagonal.all():
+        thetas += [
+            np.where(structure.diagonal, np.where(structure.is_intercept, 1.0, 0.2), sign) for sign in (1.0, -1.0)
+        ]
+    first = len(base) - structure.n_theta
+    rest = np.where(surface.on_boundary[:first] & (np.abs(base[:first]) < 0.1), 0.5, base[:first])
+    return [np.concatenate([rest, theta]) for theta in thetas[: 4 if structure.n_theta else 1]]

@@ -1,0 +1,71 @@
+"""Separation: moves of the coefficients that raise the likelihood without end."""
+
+import numpy as np
+
+from mixsift.backends.likelihood.row_surface import RowSurface
+from mixsift.backends.likelihood.surface import Optimum
+
+_FLAT = 0.02
+"""At a separated limit the curvature along the move is about the likelihood left to gain: far below this."""
+_DECIDED = 2.0
+"""Every link puts a row whose probability is within 10⁻⁵ of 1 further out than this."""
+
+
+def separating_directions(surface: RowSurface, optimum: Optimum) -> np.ndarray | None:
+    """An orthonormal basis (x, k) of the moves that the data leave undetermined, or None if not separated.
+
+    Rows that the fit has not decided must stay where they are under a separating move. If they pin
+    every coefficient there is none. Otherwise a linear programme finds which of the other rows can be
+    pushed out; the moves that leave all the rest alone are the result.
+    """
+    family = surface.family
+    linear = np.flatnonzero(surface.free[: surface.n_beta + surface.n_phi * (not family.has_intercept)])
+    if not len(linear) or not optimum.value < np.inf:
+        return None
+    if optimum.converged and np.linalg.eigvalsh(optimum.hessian[np.ix_(linear, linear)])[0] > _FLAT:
+        return None
+    row, on_eta, on_extra, exact = family.constraints()
+    x_rows = surface.bench.layout.restore(surface.pool.rows[surface.active]).T[row]
+    matrix = (on_eta[:, :, None] * x_rows[:, None, :]).reshape(len(row), -1)
+    slack = np.einsum("jk,kj->j", on_eta, surface.linear_predictor(optimum.x)[:, row])
+    if not family.has_intercept:
+        matrix = np.hstack([matrix, on_extra])
+        slack += on_extra @ optimum.x[surface.n_beta : surface.n_beta + surface.n_phi]
+    decided = ~exact & (slack > _DECIDED)
+    moves = _null_space(matrix[~decided])
+    if not moves.size:
+        return None
+    decided[decided] = _separable(matrix[decided] @ moves, moves.T @ optimum.x[linear])
+    if not decided.any():
+        return None
+    moves = _null_space(matrix[~decided])
+    directions = np.zeros((len(optimum.x), moves.shape[1]))
+    directions[linear] = moves
+    return directions if moves.size else None
+
+
+def _null_space(matrix: np.ndarray) -> np.ndarray:
+    padded = np.vstack([matrix, np.zeros((matrix.shape[1],) * 2)])
+    _, sizes, directions = np.linalg.svd(np.linalg.qr(padded, mode="r"))
+    return np.asarray(directions[sizes <= 1e-9 * sizes[0]].T)
+
+
+def _separable(matrix: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """The largest set of rows that some d makes positive while `matrix` d has no negative entry."""
+    lengths = np.linalg.norm(matrix, axis=1)
+    moved = lengths > 1e-8
+    if (matrix[moved] @ guess > 0).all():
+        return moved
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    distinct, which = np.unique(np.round(matrix[moved] / lengths[moved, None], 10), axis=0, return_inverse=True)
+    count, size = distinct.shape
+    found = linprog(
+        np.r_[np.zeros(size), -np.ones(count)],
+        A_ub=sparse.hstack([sparse.csr_array(-distinct), sparse.eye_array(count)]),
+        b_ub=np.zeros(count),
+        bounds=[(-1e6, 1e6)] * size + [(0, 1)] * count,
+    )
+    moved[moved] = found.x[size:][which.ravel()] > 0.5 if found.success else False
+    return moved

@@ -1,0 +1,134 @@
+"""A model's negative log-likelihood as a function of one vector, in standardised units."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mixsift.backends.likelihood.kernels.descent import Batch, Scratch, descend
+from mixsift.backends.likelihood.workbench import Workbench
+from mixsift.backends.problem import Model
+from mixsift.backends.protocol import Estimate
+
+EXACT_MODES = 1e-18
+"""The Newton decrement for modes whose gradients will be differenced."""
+
+
+class Optimum(NamedTuple):
+    x: np.ndarray
+    value: float
+    hessian: np.ndarray
+    """Over all of x, made positive definite."""
+    converged: bool
+    directions: np.ndarray | None = None
+    """(x, k): the moves of x that leave the likelihood at its limit, if the model is separated."""
+
+
+class Surface(ABC):
+    """The likelihood of `model`, and of the models that use only some of its fixed columns.
+
+    The vector x ends with θ. The log-likelihood is `constant` less the objective. A surface owns
+    scratch arrays, so one thread uses it at a time.
+    """
+
+    kernel: Any
+    owner: np.ndarray
+    """For each entry of x, its fixed column, or -1."""
+    on_boundary: np.ndarray
+    """Which entries of x are at a boundary when they are zero."""
+
+    def __init__(self, bench: Workbench, model: Model) -> None:
+        problem = bench.problem
+        self.bench, self.problem, self.model = bench, problem, model
+        self.columns = problem.columns(model)
+        self.centred = () in problem.fixed_terms(model)
+        self.pool = bench.pool(self.columns, self.centred)
+        self.structure = bench.structure(problem.blocks(model))
+        self.active = np.ones(len(self.columns), bool)
+
+    @property
+    @abstractmethod
+    def constant(self) -> float: ...
+
+    @abstractmethod
+    def start(self) -> np.ndarray:
+        """A first x, from the data alone."""
+
+    @abstractmethod
+    def metric(self, x: np.ndarray) -> np.ndarray:
+        """A positive definite matrix under which a move of length 1 changes the model a great deal."""
+
+    @abstractmethod
+    def estimate(self, optimum: Optimum) -> Estimate:
+        """The parameters in the user's units, with an ok status."""
+
+    @abstractmethod
+    def pack(self, estimate: Estimate) -> np.ndarray:
+        """The x of an estimate of this model."""
+
+    @abstractmethod
+    def modes(self, x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each block, the conditional modes (groups, size) and covariances (groups, size, size) at x."""
+
+    @property
+    def free(self) -> np.ndarray:
+        return self.free_for(self.active)
+
+    def free_for(self, active: np.ndarray) -> np.ndarray:
+        """Which entries of x belong to the model, or to each model, with these `active` columns."""
+        return np.concatenate([active, np.ones((*active.shape[:-1], 1), bool)], axis=-1)[..., self.owner]
+
+    def theta(self, x: np.ndarray) -> np.ndarray:
+        return x[len(x) - self.structure.n_theta :]
+
+    def places(self, model: Model) -> list[int] | None:
+        """The columns of `model` among ours, or None unless it differs from our model by leaving some out."""
+        if model.formula.has_intercept != self.model.formula.has_intercept:
+            return None
+        try:
+            return [self.pool.position[column.parts] for column in self.problem.columns(model)]
+        except KeyError:
+            return None
+
+    def within(self, model: Model, active: np.ndarray) -> Self:
+        """The surface of `model`, whose columns are the `active` ones. It shares our scratch arrays."""
+        narrowed = copy.copy(self)
+        narrowed.model, narrowed.active = model, active
+        return narrowed
+
+    def descend(
+        self,
+        active: np.ndarray,
+        free: np.ndarray,
+        x: np.ndarray,
+        centre: np.ndarray,
+        hessian: np.ndarray,
+        limits: tuple[float, float, int],
+    ) -> Batch:
+        """Run `kernels.descent.descend`, whose tolerance, precision and most evaluations are `limits`."""
+        size = len(self.owner)
+        masks = np.ascontiguousarray(active), np.ascontiguousarray(free)
+        batch = Batch(*masks, np.array(x, order="C"), np.zeros(x.shape), np.empty((len(x), 3)))
+        scratch = Scratch(np.empty(size, np.int64), np.empty((2, size, size)), np.zeros((5, size)))
+        descend(self.kernel, batch, np.array(centre), np.array(hessian, order="C"), *limits, scratch)
+        return batch
+
+    def evaluate(
+        self, points: np.ndarray | Sequence[np.ndarray], precision: float = EXACT_MODES
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The objective and its gradient at each point."""
+        points = np.asarray(points)
+        active, size = self.active[None].repeat(len(points), axis=0), points.shape[1]
+        batch = self.descend(
+            active, np.zeros(points.shape, bool), points, points[0], np.empty((size, size)), (1.0, precision, 1)
+        )
+        return batch.outcome[:, 0], batch.gradient
+
+    def to_user(self) -> np.ndarray:
+        """The matrix from one linear predictor's standardised coefficients to the user's, over all columns."""
+        matrix = np.diag(1 / self.pool.scales)
+        if self.centred and self.problem.families[self.model.family].has_intercept:
+            matrix[0] -= self.pool.means / self.pool.scales
+        return matrix

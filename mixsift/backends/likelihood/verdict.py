@@ -1,0 +1,75 @@
+"""How a fit ended: its status, and the reason in the user's words."""
+
+import dataclasses
+
+import numpy as np
+
+from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
+from mixsift.backends.likelihood.row_surface import RowSurface
+from mixsift.backends.likelihood.surface import Optimum, Surface
+from mixsift.backends.protocol import Estimate
+from mixsift.errors import MixsiftError, listing
+from mixsift.formulas.terms import term_name
+
+_RUNAWAY_SD = 200.0
+_EXACT_FIT = 1e-11
+_UNIDENTIFIED = 1e-4
+
+
+def judged(surface: Surface, optimum: Optimum) -> Estimate:
+    """The estimate with its status. A fit that failed raises `MixsiftError` with the reason."""
+    _require_optimum(surface, optimum)
+    estimate, structure = surface.estimate(optimum), surface.structure
+    at_zero = surface.on_boundary & (optimum.x == 0)
+    zero_theta = surface.theta(at_zero)
+    deficient = [
+        block
+        for block, placed in zip(structure.blocks, structure.placed, strict=True)
+        if zero_theta[placed.theta].any()
+    ]
+    notes = []
+    if estimate.separated:
+        notes.append(f"separation: the data give no finite estimate for {listing(_separated_terms(surface, estimate))}")
+    if deficient:
+        groups = listing(dict.fromkeys(":".join(block.group) for block in deficient))
+        notes.append(f"a variance of {groups} is zero or a correlation is ±1")
+    elif not estimate.separated and _unidentified(surface, optimum):
+        notes.append("the data cannot tell the variance parameters apart, so other values of them fit equally well")
+    if at_zero.sum() > zero_theta.sum():
+        notes.append(surface.problem.families[surface.model.family].boundary)
+    status = "separated" if estimate.separated else "singular" if notes else "ok"
+    return dataclasses.replace(estimate, status=status, note="; ".join(notes), singular=bool(deficient))
+
+
+def _require_optimum(surface: Surface, optimum: Optimum) -> None:
+    if isinstance(surface, GaussianSurface):
+        n, p = surface.problem.design.n, int(surface.active.sum())
+        if p >= n:
+            raise MixsiftError(f"The model has {p} coefficients for {n} rows, which leaves no residual variance.")
+        if not optimum.value < np.inf or not surface.triangle(optimum.x)[-1, -1] > _EXACT_FIT * np.sqrt(n):
+            raise MixsiftError("The model fits the response exactly, so its likelihood has no maximum.")
+        if not optimum.converged and np.abs(optimum.x).max(initial=0) > 1e4:
+            raise MixsiftError("The random effects fit the response exactly, so the residual variance goes to zero.")
+    elif optimum.directions is None and np.abs(surface.theta(optimum.x)).max(initial=0) > _RUNAWAY_SD:
+        raise MixsiftError("A random-effect variance grows without end: the response hardly varies within groups.")
+    if not optimum.converged:
+        raise MixsiftError("The optimiser did not converge.")
+
+
+def _separated_terms(surface: Surface, estimate: Estimate) -> list[str]:
+    assert isinstance(surface, RowSurface)
+    terms = [column.term for column in surface.problem.columns(surface.model)] * len(surface.family.logits)
+    named = dict.fromkeys(terms[index] for index in estimate.separated if index < len(terms) and terms[index])
+    return [term_name(term) for term in named] or ["the intercept"]
+
+
+def _unidentified(surface: Surface, optimum: Optimum) -> bool:
+    """Whether the likelihood is flat along some move of the variance parameters."""
+    size = surface.structure.n_theta
+    if not size:
+        return False
+    own = np.flatnonzero(surface.owner < 0)
+    scale = np.sqrt(np.diag(surface.metric(optimum.x))[own])
+    scaled = optimum.hessian[np.ix_(own, own)] / scale / scale[:, None]
+    lengths = np.sqrt(np.diag(scaled))
+    return bool(lengths.min() < 1e-2 or np.linalg.eigvalsh(scaled / lengths / lengths[:, None])[0] < _UNIDENTIFIED)
