@@ -1,0 +1,1 @@
+"""One fitted model, and all that is computed from it on demand."""

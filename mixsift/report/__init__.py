@@ -1,0 +1,1 @@
+"""How results are shown. This package knows tables and text, and nothing of models."""

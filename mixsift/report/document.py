@@ -1,0 +1,25 @@
+"""A result's description, apart from how it is shown."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+
+class Table(NamedTuple):
+    """A frame to show. A named index is shown as its first column."""
+
+    frame: pd.DataFrame
+
+
+class Facts(NamedTuple):
+    """Labelled values, one a line."""
+
+    items: Sequence[tuple[str, object]]
+
+
+class Section(NamedTuple):
+    """A heading and what stands under it. A plain string is a paragraph."""
+
+    title: str
+    parts: Sequence[str | Table | Facts]

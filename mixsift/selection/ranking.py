@@ -1,0 +1,93 @@
+"""A search's table, whose rows open as fits."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import pandas as pd
+
+from mixsift.backends.problem import Model, Problem
+from mixsift.backends.protocol import Backend, Estimate, Fitter
+from mixsift.errors import MixsiftError
+from mixsift.formulas.terms import Formula
+from mixsift.inference.assembly import assemble
+from mixsift.inference.fit import Fit
+
+
+class Plan(NamedTuple):
+    """What to search, and how to rank it."""
+
+    space: Sequence[Formula]
+    """A `Space`, or a list."""
+    backend: Backend
+    criterion: str | None
+    top: int | None
+
+
+class Coverage(NamedTuple):
+    n_candidates: int
+    n_fitted: int
+    stopped: str
+    """Why the search ended before it had proved its ranking, if it did."""
+
+
+class Ranking:
+    """Candidates ranked best first. `table` lists them, and `ranking[i]` is row i as a whole `Fit`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        plan: Plan,
+        fitter: Fitter,
+        table: pd.DataFrame,
+        models: list[Model],
+        coverage: Coverage,
+        estimates: dict[Model, Estimate],
+    ) -> None:
+        self.problem, self.plan, self.fitter, self.coverage = problem, plan, fitter, coverage
+        self.table, self.models, self.estimates = table, models, estimates
+        self.criterion, self.method = str(plan.criterion), fitter.method
+        self.n_candidates, self.n_fitted = coverage.n_candidates, coverage.n_fitted
+        self.nobs, self.n_dropped = problem.design.n, problem.design.n_dropped
+        self.proven = not coverage.stopped
+        """Whether the search ran to its end, so that no candidate outside `table` is better than those in it."""
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __getitem__(self, row: int) -> Fit:
+        model, listed = self.models[operator.index(row)], self.table.iloc[row]
+        if listed["status"] == "failed":
+            raise MixsiftError(f"{model.formula} could not be fitted. {listed['note']}")
+        if model not in self.estimates:
+            self.estimates[model] = self.fitter.estimate(model)
+        return assemble(self.problem, model, self.estimates[model], self.method, self.plan.backend)
+
+    def __iter__(self) -> Iterator[Fit]:
+        """The fits in order, without those that failed."""
+        return (self[row] for row, status in enumerate(self.table["status"]) if status != "failed")
+
+    @property
+    def best(self) -> Fit:
+        return self[0]
+
+    def head(self, count: int) -> Self:
+        """The best `count` rows, with weights that sum to 1 over them."""
+        table = self.table.iloc[:count].copy()
+        table["weight"] /= table["weight"].sum()
+        return type(self)(
+            self.problem, self.plan, self.fitter, table, self.models[:count], self.coverage, self.estimates
+        )
+
+    @property
+    def scope(self) -> str:
+        """Which candidates the table holds, in words."""
+        fitted, total = f"{self.n_fitted:,} fits", f"{self.n_candidates:,}"
+        if not self.proven:
+            return f"unproven: the best found in {fitted} of {total} candidates, when {self.coverage.stopped}"
+        if len(self) < self.n_candidates:
+            return f"the provably best {len(self):,} of {total}, from {fitted}; weights cover these alone"
+        return f"all {total}"
+
+    def __repr__(self) -> str:
+        return f"<Selection by {self.criterion} of {self.scope}; best {self.models[0].formula}>"
