@@ -95,13 +95,15 @@ def quoted(name: str) -> str:
 
 
 def spell(lexemes: Sequence[Lexeme]) -> str:
-    """An expression spaced as R prints it, so that one expression has one spelling."""
+    """The one spelling of an expression, spaced as R prints it. Our own `s(x, knots=3)` is tight."""
     words = []
     for index, (kind, text, _) in enumerate(lexemes):
         follows_operand = index > 0 and lexemes[index - 1].ends_operand
         if kind != "symbol":
             word = quoted(text) if kind == "name" else _enclosed(text, '"') if kind == "string" else text
             words.append(" " * follows_operand + word)
+        elif text == "=" and lexemes[0].text == "s":
+            words.append(text)
         elif text in _SPACED and follows_operand:
             words.append(f" {text} ")
         else:

@@ -1,7 +1,89 @@
-"""Chooses the number of knots of each `s(x)`."""
+"""Chooses the number of knots of each `s(x)` that does not give one."""
 
+import ast
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from mixsift.backends.likelihood.backends import Laplace
 from mixsift.backends.problem import Problem
+from mixsift.errors import MixsiftError
+from mixsift.formulas.bases import smoothed_variable
+from mixsift.formulas.expressions import Expression
+from mixsift.formulas.parser import union
+from mixsift.formulas.terms import Formula, Term
+
+_MOST_KNOTS = 40
+_PATIENCE = 6
+"""How many more knots are tried beyond the best number so far."""
+_ROWS_PER_COLUMN = 4
+_INFLATION = 1.4
+"""Plain GCV now and then picks a far too wiggly curve; counting each parameter 1.4 times is the usual cure."""
 
 
 def with_knots(problem: Problem) -> Problem:
-    return problem
+    """The problem with each `s(x)` spelled `s(x, knots=k)`.
+
+    The knots are chosen on the fullest model of the first family, by ML, one smooth at a time, so all
+    candidates share them.
+    """
+    formula = problem.design.formula
+    knots = {variable: 0 for variable in formula.predictors if _lacks_knots(variable)}
+    if not knots:
+        return problem
+    for _ in range(min(len(knots), 2)):
+        for variable in knots:
+            knots[variable] = _best_count(problem, knots, variable)
+    if not problem.formulas:
+        return problem.variant(_spelled(formula, knots))
+    listed = [_spelled(each, knots) for each in problem.formulas]
+    return problem.variant(union(listed), formulas=listed)
+
+
+def _lacks_knots(variable: str) -> bool:
+    call = Expression.of(variable).tree
+    if not (smoothed_variable(variable) and isinstance(call, ast.Call)):
+        return False
+    return len(call.args) == 1 and all(keyword.arg != "knots" for keyword in call.keywords)
+
+
+def _spelled(formula: Formula, knots: Mapping[str, int]) -> Formula:
+    def spell(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+        return tuple(tuple(f"{v[:-1]}, knots={knots[v]})" if v in knots else v for v in term) for term in terms)
+
+    bars = tuple(bar._replace(terms=spell(bar.terms)) for bar in formula.bars)
+    return formula._replace(fixed=spell(formula.fixed), bars=bars)
+
+
+def _best_count(problem: Problem, knots: Mapping[str, int], variable: str) -> int:
+    basis = np.asarray(problem.design.variables[variable]).reshape(problem.design.n, -1)
+    columns = min(len(np.unique(basis[:, 0])) - 1, int(problem.sample_size) // _ROWS_PER_COLUMN)
+    best, lowest = 0, math.inf
+    for count in range(max(min(columns - basis.shape[1], _MOST_KNOTS), 0) + 1):
+        if count > best + _PATIENCE:
+            break
+        value = _criterion(problem, _spelled(problem.design.formula, {**knots, variable: count}))
+        if value < lowest - 1e-4:
+            best, lowest = count, value
+    return best
+
+
+def _criterion(problem: Problem, formula: Formula) -> float:
+    """AIC or, for a gaussian model, n log GCV of the model once its rows are decorrelated.
+
+    That GCV is r² det(V)^(1/n) / (1 - p/n)², where r² is the generalised residual sum of squares.
+    """
+    try:
+        trial = problem.variant(formula, family=next(iter(problem.families)), reml=False, search=False)
+        (model,) = trial.widest
+        estimate = Laplace().prepare(trial).estimate(model)
+    except MixsiftError:
+        return math.inf
+    terms = [column.term for column in trial.columns(model)] * len(trial.families[model.family].logits)
+    if any(smoothed_variable(name) for at in estimate.separated if at < len(terms) for name in terms[at]):
+        return math.inf
+    if model.family != "gaussian":
+        return 2 * (trial.n_params(model) - estimate.loglik)
+    unspent = 1 - _INFLATION * len(estimate.coef) / trial.design.n
+    return -2 * (estimate.loglik + trial.design.n * math.log(unspent)) if unspent > 0 else math.inf
