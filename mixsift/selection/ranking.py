@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from mixsift.backends.problem import Model, Problem
@@ -29,6 +30,8 @@ class Coverage(NamedTuple):
     n_fitted: int
     stopped: str
     """Why the search ended before it had proved its ranking, if it did."""
+    view: str = ""
+    """Which of the search's candidates the table is restricted to, if it is."""
 
 
 class Ranking:
@@ -59,9 +62,14 @@ class Ranking:
         model, listed = self.models[operator.index(row)], self.table.iloc[row]
         if listed["status"] == "failed":
             raise MixsiftError(f"{model.formula} could not be fitted. {listed['note']}")
-        if model not in self.estimates:
-            self.estimates[model] = self.fitter.estimate(model)
-        return assemble(self.problem, model, self.estimates[model], self.method, self.plan.backend)
+        fit = self.fit_of(model)
+        self.estimates[model] = fit.estimate
+        return fit
+
+    def fit_of(self, model: Model) -> Fit:
+        """A candidate as a whole fit, which the ranking does not keep."""
+        estimate = self.estimates.get(model) or self.fitter.estimate(model)
+        return assemble(self.problem, model, estimate, self.method, self.plan.backend)
 
     def __iter__(self) -> Iterator[Fit]:
         """The fits in order, without those that failed."""
@@ -73,15 +81,27 @@ class Ranking:
 
     def head(self, count: int) -> Self:
         """The best `count` rows, with weights that sum to 1 over them."""
-        table = self.table.iloc[:count].copy()
-        table["weight"] /= table["weight"].sum()
-        return type(self)(
-            self.problem, self.plan, self.fitter, table, self.models[:count], self.coverage, self.estimates
-        )
+        return self._with_rows(slice(count), self.models[:count], self.coverage)
+
+    def restricted(self, rows: Sequence[int], what: str) -> Self:
+        """The ranking of `rows` alone, which `what` describes."""
+        coverage = self.coverage._replace(view=f"{what}, among {self.scope}")
+        return self._with_rows(list(rows), [self.models[row] for row in rows], coverage)
+
+    def _with_rows(self, rows: slice | list[int], models: list[Model], coverage: Coverage) -> Self:
+        table = self.table.iloc[rows].reset_index(drop=True)
+        if isinstance(rows, list):
+            table["delta"] -= table["delta"].iloc[0]
+        # Rows far behind the winner have weights that underflow to zero.
+        support = table["weight"] if table["weight"].sum() > 1e-200 else np.exp(-0.5 * table["delta"]).fillna(0)
+        table["weight"] = support / support.sum()
+        return type(self)(self.problem, self.plan, self.fitter, table, models, coverage, self.estimates)
 
     @property
     def scope(self) -> str:
         """Which candidates the table holds, in words."""
+        if self.coverage.view:
+            return f"{len(self):,} from {self.coverage.view}"
         fitted, total = f"{self.n_fitted:,} fits", f"{self.n_candidates:,}"
         if not self.proven:
             return f"unproven: the best found in {fitted} of {total} candidates, when {self.coverage.stopped}"
