@@ -149,7 +149,7 @@ class Problem:
                     f"{limits.EFFECTS_PER_TERM}. For a factor with many levels, write (1 | group:factor)."
                 )
             levels = len(design.variables.group(bar.group).levels)
-            if family.kind == "gaussian" and levels == design.n and design.weights is None and INTERCEPT in bar.terms:
+            if family.kind == "gaussian" and levels == design.n and INTERCEPT in bar.terms:
                 raise MixsiftError(
                     f"Every level of {bar.group_name} has one row, so its variance cannot be told from the residual."
                 )

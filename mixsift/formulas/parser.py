@@ -54,6 +54,7 @@ def parse(text: str, columns: Iterable[object] | None = None, variable_order: Se
     outcome = Expression.of(as_variable(response))
     tree = _PARSER.get_ast(text, context={"right side": right})
     assert tree is not None
+    _limit_depth(tree)
     others = None if columns is None else [str(name) for name in columns if str(name) not in outcome.columns]
     expansion = _Expansion(text, others, variable_order)
     terms = expansion.sum(tree, top=True)
@@ -129,6 +130,17 @@ def _tokens(source: str, lexemes: Sequence[Lexeme]) -> Iterator[Token]:
         index = end
     if wants_operand:
         raise syntax_error(source, lexemes[-1].start, "A term is missing after this.")
+
+
+def _limit_depth(tree: Node) -> None:
+    """Refuse a tree too deep to walk. A long sum is walked in a loop, so it does not count."""
+    waiting = [(tree, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        if depth > 3 * limits.FORMULA_NESTING:
+            raise MixsiftError(f"A term chains more than {3 * limits.FORMULA_NESTING} operators, which is the limit.")
+        if isinstance(node, ASTNode):
+            waiting += [(each, depth + (node.operator.symbol not in "+-")) for each in node.args]
 
 
 class _Expansion:

@@ -60,32 +60,48 @@ def _search(formulas: Sequence[Formula], nested: list[Pairs], problem: Problem, 
 def repair(
     models: Sequence[Model], scores: list[Score | None], pairs: list[Pairs], scorer: Scorer
 ) -> dict[Model, Estimate]:
-    """Refit, in `scores`, each model that is below a model nested in it, from that model's optimum."""
+    """Refit, in `scores`, each model that is below a model nested in it, from that model's optimum.
+
+    Its score is known not to be its maximum, so a model whose refit fails has failed.
+    """
     improve = getattr(scorer.fitter, "improve", None)
     refitted: dict[Model, Estimate] = {}
     if not improve or not pairs or scorer.stopped:
-        return {}
+        return refitted
     outer, inner = (np.concatenate(side) for side in zip(*pairs, strict=True))
     logliks = np.array([score.loglik if score else np.nan for score in scores])
-    tried = np.zeros(len(outer), bool)
+    tried: set[tuple[int, int, float]] = set()
     for _ in range(_MOST_ROUNDS):
-        short = np.flatnonzero((logliks[inner] > logliks[outer] + _SHORTFALL) & ~tried)
-        for pair in short[np.argsort(-logliks[inner[short]], kind="stable")]:
-            high, low = outer[pair], inner[pair]
-            if not logliks[low] > logliks[high] + _SHORTFALL:
+        lows = _stand_ins(logliks, outer, inner)[inner]
+        short = np.flatnonzero(logliks[lows] > logliks[outer] + _SHORTFALL)
+        short = short[np.argsort(-logliks[lows[short]], kind="stable")]
+        attempts = len(tried)
+        for high, low in zip(outer[short].tolist(), lows[short].tolist(), strict=True):
+            if not logliks[low] > logliks[high] + _SHORTFALL or (high, low, logliks[low]) in tried:
                 continue
-            tried[pair] = True
+            tried.add((high, low, logliks[low]))
             try:
-                nested = refitted.get(models[low]) or scorer.fitter.estimate(models[low])
-                better = improve(models[high], models[low], nested)
-            except MixsiftError:
+                better = improve(
+                    models[high], models[low], refitted.get(models[low]) or scorer.fitter.estimate(models[low])
+                )
+            except MixsiftError as error:
+                scores[high], logliks[high] = Score.failed(str(error)), np.nan
                 continue
             if better.loglik > logliks[high]:
                 scores[high], logliks[high], refitted[models[high]] = better.score, better.loglik, better
-                tried[inner == high] = False
-        if not len(short):
+        if len(tried) == attempts:
             break
     return refitted
+
+
+def _stand_ins(logliks: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """Each model itself or, for one that failed, the best model nested in it."""
+    stand_in, values = np.arange(len(logliks)), np.nan_to_num(logliks, nan=-np.inf)
+    failed = np.isnan(logliks)[outer]
+    outer, inner = outer[failed], inner[failed]
+    while (better := values[stand_in[inner]] > values[stand_in[outer]]).any():
+        stand_in[outer[better]] = stand_in[inner[better]]
+    return stand_in
 
 
 def _nested_in_space(space: Space, masks: list[list[int]]) -> Iterator[Pairs]:

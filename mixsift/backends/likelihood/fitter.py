@@ -9,7 +9,14 @@ import numpy as np
 
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
-from mixsift.backends.likelihood.optimiser import descend_from, minimise, near_boundary
+from mixsift.backends.likelihood.optimiser import (
+    DOUBTFUL_ERRORS,
+    FEW_ROWS,
+    descend_from,
+    minimise,
+    near_boundary,
+    polish,
+)
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.separation import separating_directions
 from mixsift.backends.likelihood.surface import Optimum, Surface
@@ -21,6 +28,8 @@ from mixsift.errors import MixsiftError
 
 SEARCH_LIMITS = (1e-6, 1e-7, 40)
 """For a candidate: the fall in log-likelihood that may remain, the precision of modes, and the most evaluations."""
+_TRUSTED_EVALUATIONS = 15
+"""A candidate that needs more is so unlike its anchor that the anchor's curvature may hide a remaining fall."""
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
 
 
@@ -28,12 +37,14 @@ class LikelihoodFitter:
     """Each candidate starts from its *anchor*: the model with its random part and every fixed term.
 
     A candidate's score therefore does not depend on the order of the search. Most are finished in
-    compiled code; one that ends near a boundary, or slowly, gets the full care of a lone fit.
+    compiled code; one that ends near a boundary, or slowly, gets the full care of a lone fit, and
+    with few rows is fitted exactly as it would be alone.
     """
 
     def __init__(self, bench: Workbench, points: int = 1) -> None:
         self.bench, self.problem, self.points = bench, bench.problem, points
         self._anchors: dict[Model, Optimum] = {}
+        self._few_rows = self.problem.design.n < FEW_ROWS
         self._sound: dict[Model, bool] = {}
         self._locks: defaultdict[Model, threading.Lock] = defaultdict(threading.Lock)
 
@@ -78,7 +89,7 @@ class LikelihoodFitter:
     def locate(self, model: Model) -> tuple[Surface, Optimum]:
         """A surface for `model`, and the better of the optima from its own start and from its anchor."""
         surface, found = self._cold(model)
-        warm = self._warm(model) if surface.on_boundary.any() else None
+        warm = self._warm(model) if surface.on_boundary.any() and not self._few_rows else None
         if warm and warm[1].value < found.value - 1e-4:
             found = optimum_of(surface, surface.pack(warm[0].estimate(warm[1])))
         return surface, found
@@ -107,8 +118,8 @@ class LikelihoodFitter:
     def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate:
         """`model` refitted from the optimum of a model nested in it, or from its own start if that is better."""
         surface, found = self.locate(model)
-        start = surface.pack(embedded(estimate, nested, surface))
-        other = optimum_of(surface, start)
+        other = polish(surface, surface.pack(embedded(estimate, nested, surface)))
+        other = _with_separation(surface, other)
         return judged(surface, other if other.value < found.value or not found.converged else found)
 
     def score(self, models: Sequence[Model]) -> list[Score]:
@@ -134,7 +145,8 @@ class LikelihoodFitter:
                 next(warm) if within else self._score_alone(model) for model, within in zip(models, inside, strict=True)
             ]
         x, values, met = self._from_anchor(surface, anchor, active)
-        settled = met & ~near_boundary(surface, x, anchor.hessian, 1.0) & self._sound[surface.model]
+        doubtful = near_boundary(surface, x, anchor.hessian, DOUBTFUL_ERRORS if self._few_rows else 1.0)
+        settled = met & ~doubtful & self._sound[surface.model]
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
         for index in np.flatnonzero(~settled):
             scores[index] = self._score_carefully(surface.within(models[index], active[index]), x[index], anchor)
@@ -156,11 +168,13 @@ class LikelihoodFitter:
         """Each model's x and objective, and whether it converged."""
         free = surface.free_for(active)
         batch = surface.descend(active, free, np.zeros(free.shape), anchor.x, anchor.hessian, SEARCH_LIMITS)
-        values, fall, _ = batch.outcome.T
-        met = fall < SEARCH_LIMITS[0]
+        values, fall, evaluations = batch.outcome.T
+        met = (fall < SEARCH_LIMITS[0]) & (evaluations <= _TRUSTED_EVALUATIONS)
         return batch.x, values - np.where(met, fall, 0), met
 
     def _score_carefully(self, surface: Surface, x: np.ndarray, anchor: Optimum) -> Score:
+        if self._few_rows:
+            return self._score_alone(surface.model)
         try:
             return judged(surface, optimum_of(surface, x, anchor.hessian)).score
         except _FAULTS as error:
@@ -175,15 +189,18 @@ class LikelihoodFitter:
 
 def optimum_of(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
     """Minimise a surface, reaching quadrature by way of Laplace, and look for separation."""
-    if not isinstance(surface, RowSurface):
-        return minimise(surface, x, guess)
-    if x is None and surface.kernel is not surface.laplace:
+    if x is None and isinstance(surface, RowSurface) and surface.kernel is not surface.laplace:
         staged = minimise(surface.with_points(1))
-        if staged.converged:
+        if staged.converged and not surface.runs_away(staged.x):
             guess = staged.hessian
             x = descend_from(surface, staged.x, guess, surface.free)[0]
-    found = minimise(surface, x, guess)
-    return found._replace(directions=separating_directions(surface, found))
+    return _with_separation(surface, minimise(surface, x, guess))
+
+
+def _with_separation(surface: Surface, found: Optimum) -> Optimum:
+    return (
+        found._replace(directions=separating_directions(surface, found)) if isinstance(surface, RowSurface) else found
+    )
 
 
 def _is_clean(optimum: Optimum) -> bool:
@@ -197,4 +214,4 @@ def _is_sound(surface: Surface, anchor: Optimum) -> bool:
         estimate = judged(surface, anchor)
     except MixsiftError:
         return False
-    return estimate.status == "ok" or bool((surface.on_boundary & (anchor.x == 0)).any())
+    return estimate.status == "ok" or ((not estimate.separated) and bool((surface.on_boundary & (anchor.x == 0)).any()))

@@ -10,6 +10,8 @@ from mixsift.backends.protocol import Estimate
 
 
 class GaussianSurface(Surface):
+    restart_sds = (0.02, 3.0, 100.0)
+
     def __init__(self, bench: Workbench, model: Model, reml: bool = False) -> None:
         super().__init__(bench, model)
         structure, design = self.structure, self.problem.design

@@ -1,5 +1,6 @@
 """Careful minimisation of one surface: quasi-Newton runs checked by fresh Hessians, boundaries and restarts."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,10 @@ _ROUNDS = 25
 _FLAT = 1e-9
 """The least curvature, under a surface's metric, that a Hessian is given."""
 _RESTART_ROWS = 50_000
+FEW_ROWS = 150
+"""With fewer, likelihoods often have several peaks."""
+DOUBTFUL_ERRORS = 4.0
+"""A variance parameter within this many standard errors of zero may not be at the only peak."""
 
 
 class Curvature(NamedTuple):
@@ -118,30 +123,37 @@ def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | 
     With few or small groups the likelihood can have one peak at a boundary and another inside.
     """
     best = polish(surface, surface.start() if x is None else x, guess)
-    if x is not None and not best.converged:
-        best = min(best, polish(surface, surface.start()), key=_rank)
-    doubtful = not best.converged or near_boundary(surface, best.x, best.hessian, 4.0)
+    rank = functools.partial(_rank, surface)
+    if x is not None and rank(best)[0]:
+        best = min(best, polish(surface, surface.start()), key=rank)
+    doubtful = rank(best)[0] or near_boundary(surface, best.x, best.hessian, DOUBTFUL_ERRORS)
     if not (doubtful and surface.on_boundary.any() and surface.problem.design.n <= _RESTART_ROWS):
         return best
     for start in _other_starts(surface, best):
         x, value, _ = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, 1e-5)
-        if value < best.value - 1e-4 or not best.converged:
-            best = min(best, polish(surface, x, best.hessian), key=_rank)
+        if rank(best)[0] or (value < best.value - 1e-4 and not surface.runs_away(x)):
+            best = min(best, polish(surface, x, best.hessian), key=rank)
     return best
 
 
-def _rank(optimum: Optimum) -> float:
-    return optimum.value + 1e-3 * (not optimum.converged)
+def _rank(surface: Surface, optimum: Optimum) -> tuple[bool, float]:
+    """An optimum that is sound comes before one that is not. Laplace has false peaks at huge variances."""
+    return not optimum.converged or surface.runs_away(optimum.x), optimum.value
 
 
 def _other_starts(surface: Surface, best: Optimum) -> list[np.ndarray]:
-    """Variances near zero, large, and large with strong correlations of either sign."""
-    structure, base = surface.structure, best.x if best.value < np.inf else surface.start()
-    thetas = [0.02 * structure.diagonal, 2.0 * structure.diagonal]
+    """Variances near zero, large, and large with strong correlations of either sign; with few rows, more."""
+    structure, base = surface.structure, surface.start() if _rank(surface, best)[0] else best.x
+    thetas = [sd * structure.diagonal for sd in surface.restart_sds]
     if not structure.diagonal.all():
         thetas += [
             np.where(structure.diagonal, np.where(structure.is_intercept, 1.0, 0.2), sign) for sign in (1.0, -1.0)
         ]
+    if surface.problem.design.n < FEW_ROWS and structure.n_theta > 1:
+        thetas += list(np.random.default_rng(0).normal(size=(6, structure.n_theta)))
+        thetas += [
+            np.where(alone, 1.5, 0.02 * structure.diagonal) for alone in np.diag(structure.diagonal)[structure.diagonal]
+        ]
     first = len(base) - structure.n_theta
     rest = np.where(surface.on_boundary[:first] & (np.abs(base[:first]) < 0.1), 0.5, base[:first])
-    return [np.concatenate([rest, theta]) for theta in thetas[: 4 if structure.n_theta else 1]]
+    return [np.concatenate([rest, theta]) for theta in (thetas if structure.n_theta else thetas[:1])]

@@ -15,6 +15,9 @@ from mixsift.backends.problem import Model
 from mixsift.backends.protocol import Estimate
 from mixsift.families.base import CompiledFamily
 
+_RUNAWAY_SD = 12.0
+"""On the scale of any link, effects this large put most groups' probabilities at 0 or 1."""
+
 
 class RowSurface(Surface):
     def __init__(self, bench: Workbench, model: Model, points: int = 1) -> None:
@@ -39,7 +42,6 @@ class RowSurface(Surface):
         scratch = np.zeros((8, structure.vector_size)), np.zeros((3, structure.cross_size)), np.zeros(1, bool)
         work = laplace.Work(*(np.empty((height, n)) for height in heights))
         self.kernel = self.laplace = laplace.Laplace(data, work, rows, structure.effects, system, *scratch)
-        self.points = 1
         if points > 1:
             self.kernel, self.points = self._quadrature(points), points
 
@@ -88,6 +90,19 @@ class RowSurface(Surface):
         for first in range(0, self.n_beta, size or 1):
             metric[first : first + size, first : first + size] = self.pool.gram + 1e-13 * np.eye(size)
         return metric
+
+    def runs_away(self, x: np.ndarray) -> bool:
+        theta, design = self.theta(x), self.problem.design
+        if not np.abs(theta).max(initial=0) > _RUNAWAY_SD / 4:
+            return False
+        variances = np.zeros((len(self.family.logits), design.n))
+        for block, factor in zip(self.structure.blocks, self.structure.factors(theta), strict=True):
+            by_logit = factor.reshape(len(block.logits), len(block.columns), -1)
+            variances[list(block.logits)] += ((design.matrix(block.columns) @ by_logit) ** 2).sum(axis=2)
+        if np.median(variances.max(axis=0)) < _RUNAWAY_SD**2 or self.family.constraints().exact.mean() > 0.5:
+            return False
+        self.with_points(1).evaluate([x], 1e-6)
+        return not self.laplace.work.derivatives[0].sum() > 2 * max(self.structure.levels)
 
     def linear_map(self) -> np.ndarray:
         """The matrix from β and the thresholds, if there are any, to the user's."""

@@ -34,6 +34,9 @@ class Surface(ABC):
     """
 
     kernel: Any
+    points = 1
+    restart_sds: tuple[float, ...] = (0.02, 2.0)
+    """The sizes of random effects to start again from when the first optimum is in doubt."""
     owner: np.ndarray
     """For each entry of x, its fixed column, or -1."""
     on_boundary: np.ndarray
@@ -82,6 +85,10 @@ class Surface(ABC):
 
     def theta(self, x: np.ndarray) -> np.ndarray:
         return x[len(x) - self.structure.n_theta :]
+
+    def runs_away(self, x: np.ndarray) -> bool:
+        """Whether the random effects at x are so large that they predict nearly every row without error."""
+        return False
 
     def places(self, model: Model) -> list[int] | None:
         """The columns of `model` among ours, or None unless it differs from our model by leaving some out."""

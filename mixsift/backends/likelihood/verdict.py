@@ -11,7 +11,7 @@ from mixsift.backends.protocol import Estimate
 from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.terms import term_name
 
-_RUNAWAY_SD = 200.0
+_DENSE_ROWS = 400
 _EXACT_FIT = 1e-11
 _UNIDENTIFIED = 1e-4
 
@@ -28,7 +28,12 @@ def judged(surface: Surface, optimum: Optimum) -> Estimate:
         if zero_theta[placed.theta].any()
     ]
     notes = []
-    if estimate.separated:
+    if surface.runs_away(optimum.x):
+        everything = tuple(range(len(estimate.vcov)))
+        estimate = dataclasses.replace(estimate, vcov=estimate.vcov * np.nan, separated=everything)
+        names = listing(dict.fromkeys(":".join(block.group) for block in structure.blocks))
+        notes.append(f"separation: the outcome hardly varies within {names}, so no estimate is reliable")
+    elif estimate.separated:
         notes.append(f"separation: the data give no finite estimate for {listing(_separated_terms(surface, estimate))}")
     if deficient:
         groups = listing(dict.fromkeys(":".join(block.group) for block in deficient))
@@ -43,17 +48,38 @@ def judged(surface: Surface, optimum: Optimum) -> Estimate:
 
 def _require_optimum(surface: Surface, optimum: Optimum) -> None:
     if isinstance(surface, GaussianSurface):
-        n, p = surface.problem.design.n, int(surface.active.sum())
-        if p >= n:
-            raise MixsiftError(f"The model has {p} coefficients for {n} rows, which leaves no residual variance.")
+        n = surface.problem.design.n
+        if _spans_the_rows(surface):
+            raise MixsiftError(
+                f"The model's effects can fit all {n:,} rows exactly, which leaves no residual variance."
+            )
         if not optimum.value < np.inf or not surface.triangle(optimum.x)[-1, -1] > _EXACT_FIT * np.sqrt(n):
             raise MixsiftError("The model fits the response exactly, so its likelihood has no maximum.")
         if not optimum.converged and np.abs(optimum.x).max(initial=0) > 1e4:
             raise MixsiftError("The random effects fit the response exactly, so the residual variance goes to zero.")
-    elif optimum.directions is None and np.abs(surface.theta(optimum.x)).max(initial=0) > _RUNAWAY_SD:
-        raise MixsiftError("A random-effect variance grows without end: the response hardly varies within groups.")
+    if (surface.points == 1 or not optimum.converged) and surface.runs_away(optimum.x):
+        raise MixsiftError(
+            "The random effects predict nearly every outcome, so their variance grows beyond where the likelihood "
+            "can be approximated. Fit a simpler model, or use backend='pymc'."
+        )
     if not optimum.converged:
         raise MixsiftError("The optimiser did not converge.")
+
+
+def _spans_the_rows(surface: GaussianSurface) -> bool:
+    """Whether X and Z together have a rank of n. The likelihood then rises, or is level, as σ goes to zero."""
+    design, structure = surface.problem.design, surface.structure
+    if surface.active.sum() + structure.vector_size < design.n:
+        return False
+    groups = [design.variables.group(block.group) for block in structure.blocks]
+    if design.n > _DENSE_ROWS:
+        effects = len(structure.effects.pairs)
+        return not groups or (structure.n_factors == 1 and bool(np.bincount(groups[0].codes).max() <= effects))
+    rows = [surface.bench.layout.restore(surface.pool.rows[surface.active])]
+    for block, group in zip(structure.blocks, groups, strict=True):
+        member = group.codes == np.arange(len(group.levels))[:, None]
+        rows += [member * z / np.abs(z).max() for z in design.rows(block.columns)]
+    return bool(np.linalg.matrix_rank(np.vstack(rows)) == design.n)
 
 
 def _separated_terms(surface: Surface, estimate: Estimate) -> list[str]:

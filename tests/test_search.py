@@ -1,0 +1,123 @@
+"""Rankings: each row is its formula's fit, and pruning finds what the exhaustive search finds."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mixsift as ms
+from benchmarks import campaign
+
+CONTRACEPTION = "use ~ age*urban + I(age^2) + livch + (1 + urban | district)"
+
+
+def test_every_row_is_its_formula_fitted_alone():
+    data = ms.example("contraception")
+    ranking = ms.select(CONTRACEPTION, data, "binomial", backend="laplace", criterion="bic")
+    assert (ranking.n_candidates, ranking.table.bic.is_monotonic_increasing) == (52, True)
+    assert ranking.table.weight.sum() == pytest.approx(1)
+    for at, row in ranking.table.iterrows():
+        alone = ms.fit(row.formula, data, row.family, backend="laplace")
+        assert (alone.bic, alone.n_params) == (pytest.approx(row.bic, abs=1e-4), row.n_params)
+        np.testing.assert_allclose(ranking[at].coef, alone.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["use ~ 0 + urban + livch + age", "use ~ urban*livch + age:livch + (1 | district)"])
+def test_each_candidate_is_coded_on_its_own(formula):
+    data = ms.example("contraception")
+    for row in ms.select(formula, data, "binomial", backend="laplace", marginality=False).table.itertuples():
+        alone = ms.fit(row.formula, data, backend="laplace")
+        assert (alone.loglik, alone.n_params) == (pytest.approx(row.loglik, abs=1e-4), row.n_params)
+
+
+def test_rankings_do_not_depend_on_rows_terms_scale_or_threads():
+    data = ms.example("contraception")
+    first = ms.select(CONTRACEPTION, data, n_jobs=1).table
+    pd.testing.assert_frame_equal(ms.select(CONTRACEPTION, data, n_jobs=3).table, first, check_exact=True)
+    other = data.assign(age=data.age * 1e4).sample(frac=1, random_state=0)
+    second = ms.select("use ~ (urban | district) + livch + I(age^2) + urban*age", other).table
+    np.testing.assert_allclose(second.aic, first.aic, atol=1e-3)
+    assert set(first.family) == {"binomial(logit)", "binomial(probit)", "binomial(cloglog)"}
+
+
+def test_rows_are_chosen_once():
+    data = ms.example("sleepstudy").assign(extra=lambda frame: np.where(frame.index < 10, np.nan, frame.index % 7))
+    ranking = ms.select("Reaction ~ Days + extra + (1 | Subject)", data)
+    assert (ranking.nobs, ranking.n_dropped, {fit.nobs for fit in ranking}) == (170, 10, {170})
+
+
+def test_a_list_of_formulas_is_ranked_as_it_is():
+    data, formulas = (
+        ms.example("epilepsy"),
+        ["y ~ log(base) + (1 | subject)", "y ~ trt + offset(log(base))", "y ~ 0 + trt"],
+    )
+    table = ms.select(formulas, data, ["poisson", "negbin"], backend="laplace").table
+    assert sorted(table.formula) == sorted(formulas * 2)
+    for row in table.itertuples():
+        assert ms.fit(row.formula, data, row.family, backend="laplace").loglik == pytest.approx(row.loglik, abs=1e-4)
+
+
+def test_an_ordered_response_sets_ordinal_against_multinomial():
+    data = ms.example("wine")
+    data["rating"] = data.rating.cat.add_categories([6])
+    table = ms.select("rating ~ temp + contact", data).table
+    assert table.family.value_counts().to_dict() == dict.fromkeys(
+        ["ordinal(logit)", "ordinal(probit)", "ordinal(cloglog)", "multinomial"], 4
+    )
+    assert set(table.status) == {"ok", "separated"}
+
+
+def test_a_smooth_gets_its_knots_once():
+    rng = np.random.default_rng(0)
+    x, g = rng.uniform(size=600), rng.integers(20, size=600)
+    data = {"y": np.sin(14 * x) + rng.normal(size=20)[g] + 0.2 * rng.normal(size=600), "x": x, "z": x[::-1], "g": g}
+    ranking = ms.select("y ~ s(x) + s(z) + (1 | g)", data, criterion="bic")
+    (smooth,) = ranking.best.model.formula.predictors
+    knots = int(smooth.removeprefix("s(x, knots=").removesuffix(")"))
+    assert (ranking.n_candidates, ranking.best.n_params) == (18, 1 + 3 + knots + 2)
+    assert 4 <= knots <= 12
+    assert ranking.best.sigma == pytest.approx(0.2, rel=0.1)
+
+
+SHAPES = [
+    {},
+    {"marginality": False},
+    {"max_terms": 2},
+    {"keep": ["x2"], "correlations": "both"},
+    {"exclusive": [["x1", "z"]], "together": [["x2", "f"]]},
+]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pruning_finds_the_exhaustive_top(seed):
+    rng = np.random.default_rng(seed)
+    family = ["gaussian", "binomial(*)", ["poisson", "negbin"], ["ordinal", "multinomial"]][seed % 4]
+    n, g, h = 240, rng.integers(15, size=240), rng.integers(6, size=240)
+    data = pd.DataFrame(rng.normal(size=(n, 3)), columns=["x1", "x2", "z"]).assign(
+        g=g, h=h, f=rng.choice(list("abc"), n)
+    )
+    latent = data.iloc[:, :3] @ rng.normal(0, 0.4, 3) + 0.6 * rng.normal(size=15)[g] + rng.logistic(size=n)
+    data["y"] = [latent, latent > 0, rng.poisson(np.exp(latent / 3)), np.digitize(latent, [-1, 1])][seed % 4]
+    formula = f"y ~ x1*f + x2 + z{rng.choice(['', ' + (1 + x1 | g)', ' + (1 | g) + (1 | h)', ' + f:z + (1 | g)'])}"
+    options = {"backend": "laplace", "criterion": ["aic", "aicc", "bic", "hqic"][rng.integers(4)], **SHAPES[seed % 5]}
+    top = int(rng.choice([1, 3, 8]))
+    whole, pruned = ms.select(formula, data, family, **options), ms.select(formula, data, family, top=top, **options)
+    columns = ["formula", "family", "n_params", "loglik"]
+    pd.testing.assert_frame_equal(pruned.table[columns], whole.table[columns].head(top), atol=1e-4)
+    assert (pruned.proven, pruned.n_candidates) == (True, len(whole.table))
+
+
+def test_a_huge_space_gives_its_best_thousand():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(500, 20))).add_prefix("x")
+    data["y"] = data.iloc[:, :8].sum(axis=1) + rng.normal(size=500)
+    ranking = ms.select("y ~ .", data)
+    assert (ranking.n_candidates, len(ranking.table)) == (2**20, 1000)
+    assert ranking.n_fitted < 2**13
+    assert "provably best 1,000" in ranking.summary()
+    strong = [f"x{j}" for j in range(8)]
+    np.testing.assert_allclose(ranking.table.aic, ms.select("y ~ .", data, keep=strong).table.aic[:1000], atol=1e-5)
+
+
+def test_a_slice_of_the_campaign():
+    counts, faults = campaign.run(range(2000, 2040))
+    assert (faults, counts["searches"] > 30) == ([], True)
