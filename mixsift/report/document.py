@@ -23,3 +23,8 @@ class Section(NamedTuple):
 
     title: str
     parts: Sequence[str | Table | Facts]
+
+
+def flat(frame: pd.DataFrame) -> pd.DataFrame:
+    """The columns that a table shows: its index, if that is named, and then its own."""
+    return frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
