@@ -1,0 +1,162 @@
+"""The rules that give a test its denominator degrees of freedom. docs/methods-inference.md defines each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mixsift.data.frames import Labels
+from mixsift.errors import MixsiftError, unknown
+from mixsift.formulas.coding import Column
+from mixsift.formulas.terms import Term
+from mixsift.inference.estimates import Estimates
+from mixsift.inference.peak import Peak
+
+RULES = ("auto", "satterthwaite", "between-within", "nlmixed", "normal")
+_ROUNDING = 1e-10
+
+
+class Rule(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    def each(self, weights: np.ndarray) -> np.ndarray:
+        """The df of each row of `weights`, a combination of the coefficients and then the thresholds."""
+
+    def joint(self, weights: np.ndarray) -> float:
+        """The denominator df of the F test that every row is zero."""
+
+
+class ByParameter(NamedTuple):
+    """Each parameter has its df, and a combination has the fewest of those it involves."""
+
+    description: str
+    df: np.ndarray
+
+    def each(self, weights: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(weights != 0, self.df, np.inf).min(axis=1, initial=np.inf))
+
+    def joint(self, weights: np.ndarray) -> float:
+        return float(self.each(weights).min())
+
+
+class Satterthwaite:
+    """2 v² / Var(v) for a combination with variance v, and Fai and Cornelius's rule for several."""
+
+    description = "t tests with Satterthwaite's degrees of freedom"
+
+    def __init__(self, fit: Estimates) -> None:
+        self.vcov = fit.estimate.vcov
+        self.slopes = np.array([(above.vcov - below.vcov) / apart for below, above, apart in Peak(fit).neighbours()])
+
+    def each(self, weights: np.ndarray) -> np.ndarray:
+        variances = ((weights @ self.vcov) * weights).sum(axis=1)
+        changes = ((weights @ self.slopes) * weights).sum(axis=2)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(2 / ((changes / variances) ** 2).sum(axis=0))
+
+    def joint(self, weights: np.ndarray) -> float:
+        df = self.each(np.linalg.eigh(weights @ self.vcov @ weights.T).eigenvectors.T @ weights)
+        if np.ptp(df) < 1e-6:
+            return float(df.mean())
+        if (df <= 2).any():
+            return 2.0
+        expected = (df / (df - 2)).sum()
+        return float(2 * expected / (expected - len(df)))
+
+
+def rule_named(name: str, fit: Estimates) -> Rule:
+    if name not in RULES:
+        raise unknown("rule for degrees of freedom called", name, RULES)
+    gaussian, size = fit.family == "gaussian", len(fit.estimate.vcov)
+    if name == "satterthwaite" and not gaussian:
+        raise MixsiftError(f"Satterthwaite's rule is for gaussian models; for {fit.family}, use df='between-within'.")
+    if name == "normal" or not (gaussian or fit.model.formula.bars):
+        return ByParameter("z tests, by the normal approximation", np.full(size, np.inf))
+    if not fit.model.formula.bars:
+        return ByParameter("t tests with the residual degrees of freedom", np.full(size, float(fit.nobs - size)))
+    if name == "nlmixed":
+        description = "t tests with SAS NLMIXED's degrees of freedom (groups less random effects per group)"
+        return ByParameter(description, _positive(np.full(size, _nlmixed(fit))))
+    if name == "between-within" or not gaussian:
+        return ByParameter("t tests with between-within degrees of freedom", _positive(_between_within(fit)))
+    return Satterthwaite(fit)
+
+
+def _positive(df: np.ndarray) -> np.ndarray:
+    """A level with nothing left over gives no test."""
+    return np.where(df > 0, df, np.nan)
+
+
+def _nlmixed(fit: Estimates) -> int:
+    blocks, variables = fit.problem.blocks(fit.model), fit.problem.design.variables
+    return min(
+        len(variables.group(group).levels) - sum(block.size for block in blocks if block.group == group)
+        for group in fit.model.formula.groups
+    )
+
+
+def _between_within(fit: Estimates) -> np.ndarray:
+    """A stratum is a grouping factor with its intercept or one of its slopes. It has one observation a group."""
+    design = fit.problem.design
+    columns = design.columns(fit.problem.fixed_terms(fit.model))
+    labels = {group: design.variables.group(group) for group in fit.model.formula.groups}
+    sizes = {group: len(each.levels) for group, each in labels.items()}
+    strata = {group: _strata(fit, group, columns) for group in labels}
+    outer = {
+        group: [other for other in labels if sizes[other] < sizes[group] and _nested(labels[group], labels[other])]
+        for group in labels
+    }
+    df = np.full(len(columns), np.inf)
+    for group, own in strata.items():
+        for effect, members in own.items():
+            above = [other for other in outer[group] if effect in strata[other]]
+            here = members & ~np.any([strata[other][effect] for other in above], axis=0)
+            left = sizes[group] - max((sizes[other] for other in above), default=0) - here.sum()
+            df[here] = np.minimum(df[here], left)
+    within = np.isinf(df)
+    innermost = [sizes[group] for group in labels if not any(group in each for each in outer.values())]
+    on_rows = fit.problem.sample_size - sum(innermost) + len(innermost) - 1 - within.sum()
+    df[within] = max(on_rows, max(innermost) - len(columns), 1)
+    if fit.likelihood.has_intercept:
+        return np.tile(df, len(fit.likelihood.logits))
+    return np.r_[df[1:], np.full(len(fit.likelihood.extra_names), df[0])]
+
+
+def _strata(fit: Estimates, group: Term, columns: Sequence[Column]) -> dict[str, np.ndarray]:
+    """For the intercept and each random slope of `group`, a mask of the fixed columns that model its mean."""
+    design = fit.problem.design
+    codes = design.variables.group(group).codes
+    slopes = [each for block in fit.problem.blocks(fit.model) if block.group == group for each in block.columns]
+    varying = {slope: _within(design.values(slope), codes) for slope in slopes}
+    strata = {name: np.zeros(len(columns), bool) for name in ["", *(slope.name for slope in slopes)]}
+    for index, column in enumerate(columns):
+        deviations = _within(design.values(column), codes)
+        if not deviations.any():
+            strata[""][index] = True
+            continue
+        same_term = [slope for slope in slopes if set(slope.term) == set(column.term)]
+        matches = [slope for slope in (*same_term, *slopes) if _proportional(deviations, varying[slope], codes)]
+        if matches or same_term:
+            name = matches[0].name if matches else column.name
+            strata.setdefault(name, np.zeros(len(columns), bool))[index] = True
+    return strata
+
+
+def _within(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each value less one of its group's, with differences that are only rounding set to zero."""
+    member = np.empty(codes.max() + 1)
+    member[codes] = values
+    differences = values - member[codes]
+    return np.where(np.abs(differences) > _ROUNDING * np.ptp(values), differences, 0.0)
+
+
+def _proportional(values: np.ndarray, slope: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether in every group the values are some multiple of the slope."""
+    squares = np.bincount(codes, slope * slope)
+    explained = np.bincount(codes, values * slope)[squares > 0] ** 2 / squares[squares > 0]
+    return bool(explained.sum() > (1 - _ROUNDING) * (values @ values))
+
+
+def _nested(inner: Labels, outer: Labels) -> bool:
+    return not _within(outer.codes, inner.codes).any()
