@@ -96,7 +96,8 @@ def labels(source: pd.Series | np.ndarray | Labels) -> Labels:
     if isinstance(source, pd.Series) and isinstance(source.dtype, pd.CategoricalDtype):
         categorical = source.array
         levels = tuple(map(label, categorical.categories.tolist()))
-        return Labels(categorical.codes.astype(np.intp), levels, bool(categorical.ordered), True)
+        declared = categorical.ordered or source.name not in source.attrs.get("alphabetical", ())
+        return Labels(categorical.codes.astype(np.intp), levels, bool(categorical.ordered), bool(declared))
     codes, distinct = pd.factorize(source)
     found = distinct.tolist()
     names = [label(value) for value in found]
