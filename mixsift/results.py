@@ -18,12 +18,13 @@ KINDS = {
 """The class that restores each kind of result."""
 
 
-def load(path: FilePath, *, functions: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+def load(path: FilePath, *, functions: Mapping[str, Callable[..., Any]] | None = None, backend: Any = None) -> Any:
     """The result that `save` wrote to `path`. Nothing in the file is run, and nothing is refitted.
 
     Args:
         path: The file.
         functions: The caller's own functions that the formula uses, as in `fit`. Code is never saved.
+        backend: The caller's own backend, if the result came from one and more models are to be fitted.
 
     Raises:
         MixsiftError: If the file is missing, damaged, or from a newer version of mixsift.
@@ -34,4 +35,6 @@ def load(path: FilePath, *, functions: Mapping[str, Callable[..., Any]] | None =
             raise MixsiftError(f"{path} holds a {header['kind']!r}, which only a newer mixsift can load.")
         result = pkgutil.resolve_name(KINDS[header["kind"]]).from_state(state, functions or {})
         result.computed_with = {str(name): str(version) for name, version in header["versions"].items()}
+    if backend is not None:
+        result._supply(backend)
     return result

@@ -1,7 +1,87 @@
 """Plots, reports and saving for a fit."""
 
+from typing import Any, cast
+
+import pandas as pd
+
+from mixsift.backends.protocol import Backend
+from mixsift.formulas.variables import Functions
+from mixsift.inference import reproduction, saving
 from mixsift.inference.estimates import Estimates
+from mixsift.inference.fit_plots import plots_of
+from mixsift.inference.standins import AbsentBackend, backend_state, restored_backend
+from mixsift.report.calls import Source, call
+from mixsift.report.presentable import Account, Plot, Presentable, tables_in
+from mixsift.storage.saveable import Saveable
 
 
-class Presentation(Estimates):
+class Presentation(Estimates, Presentable, Saveable):
     """Plots, reports and saving for a fit."""
+
+    saved_kind = "fit"
+    remarks: tuple[str, ...] = ()
+
+    def _plots(self) -> dict[str, Plot]:
+        return plots_of(cast(Any, self))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables of the summary, by name, with the fixed effects first."""
+        found = tables_in(self.sections())
+        return dict(sorted(found.items(), key=lambda item: item[0] != "fixed effects"))
+
+    def _packages(self) -> list[str]:
+        return [*super()._packages(), *reproduction.backend_packages(self.backend)]
+
+    def _account(self) -> Account:
+        problem = self.problem
+        sentences = [
+            reproduction.rows_sentence(problem),
+            f"The model was {self._in_words()}.",
+            f"The method of estimation was: {self.method}.",
+            *self._cautions(),
+            reproduction.software_sentence(self.versions()),
+        ]
+        options = {
+            "family": self.family,
+            "backend": reproduction.backend_argument(self.backend, self.estimate.points if problem.search else None),
+            "reml": self.reml if self.family == "gaussian" else None,
+            **reproduction.problem_options(problem, [self.family]),
+        }
+        source = reproduction.preamble(problem, self.model.formula) + call(
+            "fit", [self.formula, Source("data")], options
+        )
+        data = [reproduction.data_section(problem)]
+        return Account(f"Model of {self.model.formula.response}", self.formula, " ".join(sentences), source, data)
+
+    def _in_words(self) -> str:
+        return f"{self.formula}, in the {self.family} family{reproduction.aside(self.likelihood.description)}"
+
+    def _cautions(self) -> list[str]:
+        """What a methods paragraph must say about how far the estimates can be trusted."""
+        flag = f"The fit is flagged as {self.status}{reproduction.aside(self.note)}."
+        return [flag] * (self.status != "ok") + list(self.remarks)
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "problem": saving.problem_state(self.problem),
+            "model": saving.model_state(self.model),
+            "estimate": saving.estimate_state(self.problem, self.model, self.estimate),
+            "method": self.method,
+            "backend": backend_state(self.backend),
+            "remarks": self.remarks,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], functions: Functions) -> Any:
+        from mixsift.inference.assembly import assemble
+
+        problem = saving.restored_problem(state["problem"], functions)
+        model = saving.restored_model(state["model"])
+        estimate = saving.restored_estimate(state["estimate"], problem, model)
+        fit = assemble(problem, model, estimate, state["method"], restored_backend(state["backend"]))
+        fit.remarks = tuple(state["remarks"])
+        return fit
+
+    def _supply(self, backend: Backend) -> None:
+        if isinstance(self.backend, AbsentBackend):
+            self.backend = backend

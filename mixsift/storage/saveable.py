@@ -21,6 +21,9 @@ class Saveable(Provenance):
         """The result that gave `state`. `functions` are those that the user handed to `load`."""
         raise NotImplementedError
 
+    def _supply(self, backend: Any) -> None:
+        """Give a loaded result the user's own backend, if it was fitted by one."""
+
     def save(self, path: FilePath) -> None:
         """Write the result, with the rows that it was fitted to, to a file that `mixsift.load` reads."""
         from mixsift.storage import archive

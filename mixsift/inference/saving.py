@@ -1,0 +1,135 @@
+"""Problems, estimates and fits as plain data. docs/saved-results.md lists the keys, which are a promise."""
+
+import pkgutil
+from typing import Any
+
+import numpy as np
+
+from mixsift.backends.problem import Model, Problem
+from mixsift.backends.protocol import Estimate
+from mixsift.formulas.design import Design
+from mixsift.formulas.terms import Bar, Formula
+from mixsift.formulas.variables import Functions
+from mixsift.inference.standins import recorded_calls, restored_functions
+from mixsift.storage.values import scalar
+
+_ESTIMATES = {"posterior": "mixsift.backends.bayes.posterior:Posterior"}
+"""The kinds of `Estimate` that hold more than the plain one, by their `saved_as`."""
+
+
+def formula_state(formula: Formula) -> dict[str, Any]:
+    """The terms go beside the text, which does not fix whether an interaction is named `a:b` or `b:a`."""
+    return {
+        "text": str(formula),
+        "response": formula.response,
+        "fixed": formula.fixed,
+        "random": [{"terms": bar.terms, "group": bar.group, "correlated": bar.correlated} for bar in formula.bars],
+        "offsets": formula.offsets,
+    }
+
+
+def restored_formula(state: dict[str, Any]) -> Formula:
+    bars = (Bar(tuple(map(tuple, bar["terms"])), tuple(bar["group"]), bar["correlated"]) for bar in state["random"])
+    formula = Formula(state["response"], tuple(map(tuple, state["fixed"])), tuple(bars), tuple(state["offsets"]))
+    if str(formula) != state["text"]:
+        raise ValueError("a formula does not match its terms")
+    return formula
+
+
+def credit(design: Design) -> str | None:
+    """Where the data come from, if their frame said so in `attrs["credit"]`."""
+    found = next(iter(design.variables.source.values())).attrs.get("credit")
+    return None if found is None else str(found)
+
+
+def problem_state(problem: Problem) -> dict[str, Any]:
+    design = problem.design
+    return {
+        "formula": formula_state(design.formula),
+        "listed": [formula_state(each) for each in problem.formulas],
+        "families": list(problem.families),
+        "rows": design.frame,
+        "weights": design.weights,
+        "weights_name": getattr(design, "weights_name", None),
+        "n_dropped": design.n_dropped,
+        "missing": getattr(design, "missing", {}),
+        "credit": credit(design),
+        "calls": recorded_calls(design),
+        "search": problem.search,
+        "reml": problem.reml,
+        "correlated_logits": problem.correlated_logits,
+        "event": scalar(problem.response.event),
+        "reference": scalar(problem.response.reference),
+    }
+
+
+def restored_problem(state: dict[str, Any], functions: Functions) -> Problem:
+    rows = state["rows"]
+    if state["credit"] is not None:
+        rows.attrs["credit"] = state["credit"]
+    design = Design(
+        restored_formula(state["formula"]), rows, state["weights"], restored_functions(state["calls"], functions)
+    )
+    if design.n_dropped:
+        raise ValueError("some of its rows are incomplete")
+    vars(design).update(n_dropped=int(state["n_dropped"]), weights_name=state["weights_name"], missing=state["missing"])
+    options = {name: state[name] for name in ("search", "reml", "correlated_logits", "event", "reference")}
+    return Problem(design, state["families"], formulas=[restored_formula(each) for each in state["listed"]], **options)
+
+
+def model_state(model: Model) -> dict[str, Any]:
+    return {"formula": formula_state(model.formula), "family": model.family}
+
+
+def restored_model(state: dict[str, Any]) -> Model:
+    return Model(restored_formula(state["formula"]), state["family"])
+
+
+def _names(problem: Problem, model: Model) -> dict[str, Any]:
+    return {
+        "coefficients": problem.coefficient_names(model),
+        "extra": list(problem.families[model.family].extra_names),
+        "blocks": [
+            [f"{':'.join(block.group)}|{name}" for name in problem.effect_names(model, block)]
+            for block in problem.blocks(model)
+        ],
+    }
+
+
+def estimate_state(problem: Problem, model: Model, estimate: Estimate) -> dict[str, Any]:
+    kind = getattr(estimate, "saved_as", None)
+    return {
+        "names": _names(problem, model),
+        "loglik": float(estimate.loglik),
+        "coef": np.asarray(estimate.coef, float),
+        "vcov": np.asarray(estimate.vcov, float),
+        "extra": np.asarray(estimate.extra, float),
+        "factors": [np.asarray(each, float) for each in estimate.factors],
+        "status": estimate.status,
+        "note": estimate.note,
+        "singular": estimate.singular,
+        "separated": estimate.separated,
+        "points": estimate.points,
+        "columns": estimate.columns and {name: scalar(value) for name, value in estimate.columns.items()},
+        "more": {"kind": kind, "state": estimate.to_state()} if kind in _ESTIMATES else None,  # type: ignore[attr-defined]
+    }
+
+
+def restored_estimate(state: dict[str, Any], problem: Problem, model: Model) -> Estimate:
+    names = _names(problem, model)
+    sizes = [(len(names["coefficients"]),), (len(names["extra"]),), *((len(each),) * 2 for each in names["blocks"])]
+    shapes = [each.shape for each in (state["coef"], state["extra"], *state["factors"])]
+    rows, columns = state["vcov"].shape
+    if names != state["names"] or shapes != sizes or not rows == columns >= len(state["coef"]):
+        raise ValueError("its estimates do not match its formula and rows")
+    fields = {
+        name: state[name]
+        for name in ("loglik", "coef", "vcov", "extra", "status", "note", "singular", "points", "columns")
+    }
+    fields |= {"factors": tuple(state["factors"]), "separated": tuple(state["separated"])}
+    if state["more"] is None:
+        return Estimate(**fields)
+    restored: Estimate = pkgutil.resolve_name(_ESTIMATES[state["more"]["kind"]]).from_state(
+        state["more"]["state"], **fields
+    )
+    return restored

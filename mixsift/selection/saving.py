@@ -1,0 +1,80 @@
+"""A ranking as plain data. docs/saved-results.md lists the keys, which are a promise."""
+
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from mixsift.backends.problem import Problem
+from mixsift.backends.protocol import Backend, Fitter
+from mixsift.formulas.space import Shape, Space
+from mixsift.formulas.variables import Functions
+from mixsift.inference import saving
+from mixsift.inference.standins import backend_state, restored_backend
+from mixsift.selection.ranking import Coverage, Plan, Ranking
+
+AnyRanking = TypeVar("AnyRanking", bound=Ranking)
+
+
+class DeferredFitter:
+    """The fitter of a loaded ranking. Its backend is prepared only when a row has to be fitted again."""
+
+    def __init__(self, problem: Problem, backend: Backend, method: str) -> None:
+        self.problem, self.backend, self.method = problem, backend, method
+
+    @cached_property
+    def prepared(self) -> Fitter:
+        return self.backend.prepare(self.problem)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "prepared":
+            raise AttributeError(name)
+        return getattr(self.prepared, name)
+
+
+def shape_options(plan: Plan) -> dict[str, Any]:
+    """The options that shaped the space and are not at their defaults."""
+    if not isinstance(plan.space, Space):
+        return {}
+    given = {name: _as_lists(value) for name, value in plan.space.shape._asdict().items()}
+    return {name: value for name, value in given.items() if value not in (Shape._field_defaults[name], [], None)}
+
+
+def _as_lists(value: Any) -> Any:
+    return value if isinstance(value, str) or not hasattr(value, "__iter__") else [_as_lists(each) for each in value]
+
+
+def ranking_state(ranking: Ranking) -> dict[str, Any]:
+    problem, plan = ranking.problem, ranking.plan
+    estimates = ranking.estimates | {ranking.models[0]: ranking.best.estimate}
+    return {
+        "problem": saving.problem_state(problem),
+        "shape": shape_options(plan),
+        "backend": backend_state(plan.backend),
+        "method": ranking.method,
+        "criterion": plan.criterion,
+        "top": plan.top,
+        "coverage": ranking.coverage._asdict(),
+        "table": ranking.table,
+        "models": [saving.model_state(model) for model in ranking.models],
+        "estimates": [
+            {"row": row, "estimate": saving.estimate_state(problem, model, estimates[model])}
+            for row, model in enumerate(ranking.models)
+            if model in estimates
+        ],
+    }
+
+
+def restored_ranking(kind: type[AnyRanking], state: dict[str, Any], functions: Functions) -> AnyRanking:
+    problem, backend = saving.restored_problem(state["problem"], functions), restored_backend(state["backend"])
+    space = problem.formulas or Space(problem.design.formula, Shape(**state["shape"]))
+    table, models = state["table"], [saving.restored_model(each) for each in state["models"]]
+    listed = zip(table["formula"], table["family"], strict=True)
+    needed = {"n_params", "loglik", state["criterion"], "delta", "weight", "status", "note"}
+    if not models or needed - set(table) or list(listed) != [(str(each.formula), each.family) for each in models]:
+        raise ValueError("its table does not match its models")
+    estimates = {
+        models[each["row"]]: saving.restored_estimate(each["estimate"], problem, models[each["row"]])
+        for each in state["estimates"]
+    }
+    plan = Plan(space, backend, state["criterion"], state["top"])
+    fitter = cast(Fitter, DeferredFitter(problem, backend, state["method"]))
+    return kind(problem, plan, fitter, table.reset_index(drop=True), models, Coverage(**state["coverage"]), estimates)
