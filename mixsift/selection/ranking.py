@@ -14,6 +14,8 @@ from mixsift.formulas.terms import Formula
 from mixsift.inference.assembly import assemble
 from mixsift.inference.fit import Fit
 
+_SELECTED = "This model comes from a search, and its p-values and intervals ignore the selection."
+
 
 class Plan(NamedTuple):
     """What to search, and how to rank it."""
@@ -64,6 +66,8 @@ class Ranking:
             raise MixsiftError(f"{model.formula} could not be fitted. {listed['note']}")
         fit = self.fit_of(model)
         self.estimates[model] = fit.estimate
+        if self.n_candidates > 1:
+            fit.remarks += (_SELECTED,)
         return fit
 
     def fit_of(self, model: Model) -> Fit:
