@@ -17,11 +17,12 @@ parameter that the slot names for that row. Only families with L = 1 have extra 
 sets `result` (L, n) to ½ ∂/∂η of Σ_ab C_ab ∂²f/∂η_a∂η_b, with C in `leverage`, packed as above.
 """
 
+import copy
 import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numba import types
@@ -95,6 +96,8 @@ class Family(ABC):
 
     `y` is the response as numbers or category codes, and `frequencies` counts each row.
     `extra` always means the extra parameters as users see them, and `phi` as the kernel does.
+    `mean` serves any rows. `variance` and `sample` are of one observation in each fitted
+    row, with the row's precision or trials; where a family has neither, they serve any rows too.
     """
 
     kind: ClassVar[str]
@@ -107,6 +110,8 @@ class Family(ABC):
     """What it means that the one extra parameter is at φ = 0, where that is a boundary."""
     limit: ClassVar[str] = ""
     """The family that it then equals."""
+    categorical: ClassVar[bool] = False
+    """Whether `mean` is the probability of each of `levels`, and not one number."""
 
     y: np.ndarray
     frequencies: np.ndarray
@@ -127,6 +132,35 @@ class Family(ABC):
     @abstractmethod
     def log_density(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """Each row's log-likelihood, (n,), with its weight and every constant, for `eta` (L, n)."""
+
+    def on_rows(self, rows: np.ndarray) -> Self:
+        """The family on these of its rows, which may repeat. Each of its arrays has the rows as its last axis."""
+        other = copy.copy(self)
+        vars(other).update({name: each[..., rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)})
+        return other
+
+    @property
+    def observed(self) -> np.ndarray:
+        """The response on the scale of `mean`, (K, n)."""
+        if self.categorical:
+            return np.asarray(self.y == np.arange(len(self.levels))[:, None], float)
+        return self.y[None]
+
+    @abstractmethod
+    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """The expected response, (K, ...), for `eta` (L, ...). K is 1 unless the family is `categorical`."""
+
+    @abstractmethod
+    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """The variance of `observed`, (K, n)."""
+
+    @abstractmethod
+    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A random `y`, (..., n), for `eta` (L, ..., n)."""
+
+    @abstractmethod
+    def quantile_residuals(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Residuals, (n,), that are standard normal if the model is right."""
 
 
 class CompiledFamily(Family):
@@ -175,6 +209,49 @@ class CompiledFamily(Family):
 
     def log_density(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return np.asarray(self.constants() - self.derivatives(eta, self.to_phi(extra))[0])
+
+    @abstractmethod
+    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """P(Y < y) and P(Y > y) in each fitted row."""
+
+    def quantile_residuals(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Dunn and Smyth's residuals, (n,), each from its smaller tail so that outliers keep their size."""
+        from scipy.special import ndtri
+
+        below, above = self.tails(eta, extra)
+        at, share = np.exp(self.log_density(eta, extra) / self.frequencies), rng.random(len(self.y))
+        below, above = below + share * at, above + (1 - share) * at
+        size = ndtri(np.clip(np.minimum(below, above), np.finfo(float).tiny, 0.5))
+        return np.where(below < above, size, -size)
+
+    def kernel_value(self, eta: np.ndarray, extra: np.ndarray, response: tuple[float, ...]) -> np.ndarray:
+        """e^-f, (...), for `eta` (L, ...), where every row has the packed `response`."""
+        flat = eta.reshape(len(eta), -1)
+        packed = np.repeat(np.array(response, float)[:, None], flat.shape[1], axis=1)
+        return np.exp(-self.derivatives(flat, self.to_phi(extra), packed)[0]).reshape(eta.shape[1:])
+
+
+class Categorical(CompiledFamily):
+    """A family whose `y` is a category's code, and whose kernel reads that code and a weight."""
+
+    categorical = True
+
+    def constants(self) -> np.ndarray:
+        return np.zeros(len(self.y))
+
+    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return np.array([self.kernel_value(eta, extra, (code, 1)) for code in range(len(self.levels))])
+
+    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        chances = self.mean(eta, extra)
+        return np.asarray(chances * (1 - chances))
+
+    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray((self.mean(eta, extra).cumsum(axis=0)[:-1] < rng.random(eta.shape[1:])).sum(axis=0))
+
+    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances, codes = self.mean(eta, extra), np.arange(len(self.levels))[:, None]
+        return (chances * (codes < self.y)).sum(axis=0), (chances * (codes > self.y)).sum(axis=0)
 
 
 def is_whole(values: np.ndarray) -> np.ndarray:

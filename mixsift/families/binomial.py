@@ -110,6 +110,32 @@ class Binomial(CompiledFamily):
         mixed = (self.y > 0) & (self.y < self.trials)
         return Constraints(np.arange(n), np.where(self.y > 0, 1.0, -1.0)[:, None], np.empty((n, 0)), mixed)
 
+    @property
+    def observed(self) -> np.ndarray:
+        return np.asarray(self.y / self.trials)[None]
+
+    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """The probability of the event."""
+        return self.kernel_value(eta, extra, (1, 0))[None]
+
+    def _miss(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """1 - `mean`, with all its digits."""
+        return self.kernel_value(eta, extra, (0, 1))
+
+    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return np.asarray(self.mean(eta, extra) * self._miss(eta, extra) / self.trials)
+
+    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.binomial(self.trials.astype(np.int64), np.minimum(self.mean(eta, extra)[0], 1))
+
+    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import betainc
+
+        y, misses = self.y, self.trials - self.y
+        below = betainc(misses + 1, np.maximum(y, 1), np.minimum(self._miss(eta, extra), 1))
+        above = betainc(y + 1, np.maximum(misses, 1), np.minimum(self.mean(eta, extra)[0], 1))
+        return below * (y > 0), above * (misses > 0)
+
 
 def is_proportion(values: np.ndarray) -> bool:
     return bool(values.min() >= 0 and values.max() <= 1 and ((values > 0) & (values < 1)).any())

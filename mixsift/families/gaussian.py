@@ -23,3 +23,15 @@ class Gaussian(Family):
     def log_density(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         precision = self.precisions / extra[0] ** 2
         return np.asarray(0.5 * (np.log(precision / (2 * np.pi)) - precision * (self.y - eta[0]) ** 2))
+
+    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return eta
+
+    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return np.asarray(extra[0] ** 2 / self.precisions)[None]
+
+    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(eta[0], np.sqrt(self.variance(eta, extra)[0]))
+
+    def quantile_residuals(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray((self.y - eta[0]) / np.sqrt(self.variance(eta, extra)[0]))

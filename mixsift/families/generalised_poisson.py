@@ -7,7 +7,9 @@ import numpy as np
 from mixsift.compiled import span
 from mixsift.families.base import kernel_address
 from mixsift.families.elementary import choose, exp, log, log_near_one
-from mixsift.families.poisson import Overdispersed, half_deviance
+from mixsift.families.poisson import Overdispersed, half_deviance, poisson_counts, saturated_log_density
+
+_TERMS_AT_ONCE = 200_000
 
 
 class GeneralisedPoisson(Overdispersed):
@@ -24,6 +26,40 @@ class GeneralisedPoisson(Overdispersed):
 
     def to_phi(self, extra: np.ndarray) -> np.ndarray:
         return np.sqrt(np.maximum(np.sqrt(extra) - 1, 0))
+
+    def _first_phi(self) -> np.ndarray:
+        return self.to_phi(np.array([1.3 + 0.25 * self.y.mean()]))
+
+    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return np.asarray(self.mean(eta, extra) * extra[0])
+
+    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The count is the total size of a branching process with Poisson founders and Poisson offspring."""
+        founding = min(1 / np.sqrt(extra[0]), 1.0)
+        total = poisson_counts(founding * self.mean(eta, extra).ravel(), rng)
+        alive = np.flatnonzero(total)
+        generation = total[alive]
+        while len(alive):
+            generation = rng.poisson((1 - founding) * generation)
+            alive, generation = alive[generation > 0], generation[generation > 0]
+            total[alive] += generation
+        return total.reshape(eta.shape[1:])
+
+    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """There is no closed form, so the lower tail is summed, over the counts that add anything to it."""
+        mean, sd = self.mean(eta, extra)[0], np.sqrt(self.variance(eta, extra)[0])
+        first = np.maximum(np.floor(np.minimum(self.y, mean) - 10 * sd), 0)
+        last = np.minimum(self.y, np.ceil(mean + 10 * sd + 100 * extra[0]))
+        below = np.zeros(len(mean))
+        while len(rows := np.flatnonzero(first < last)):
+            width = int(min(max(_TERMS_AT_ONCE // len(rows), 1), (last - first).max()))
+            counts = first[rows, None] + np.arange(width)
+            packed = self.pack(counts.ravel(), np.ones(counts.size))
+            distance = self.derivatives(np.repeat(eta[:, rows], width, axis=1), self.to_phi(extra), packed)[0]
+            chances = np.exp(saturated_log_density(counts) - distance.reshape(counts.shape))
+            below[rows] += (chances * (counts < last[rows, None])).sum(axis=1)
+            first[rows] += width
+        return below, np.maximum(1 - below - np.exp(self.log_density(eta, extra) / self.frequencies), 0)
 
 
 def _rows(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from mixsift.compiled import span
-from mixsift.families.base import SKEW, CompiledFamily, Constraints, Response, kernel_address
+from mixsift.families.base import SKEW, Categorical, Constraints, Response, kernel_address
 from mixsift.families.binomial import named_level
 from mixsift.families.elementary import choose, exp, log
 from mixsift.families.ordinal import categories
 
 
-class Multinomial(CompiledFamily):
+class Multinomial(Categorical):
     """log(P(Y = k) / P(Y = reference)) = η_k. `levels` starts with the reference."""
 
     kind = "multinomial"
@@ -38,9 +38,6 @@ class Multinomial(CompiledFamily):
     def n_derivatives(self) -> int:
         size = len(self.logits)
         return 4 + 2 * size + size * (size + 1) // 2
-
-    def constants(self) -> np.ndarray:
-        return np.zeros(len(self.y))
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         counts = np.bincount(self.y, self.frequencies)

@@ -1,5 +1,6 @@
 """The two negative binomial families, which differ in how the shape k depends on the mean μ."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,38 @@ import numpy as np
 from mixsift.compiled import inlined, span
 from mixsift.families.base import kernel_address
 from mixsift.families.elementary import choose, exp, gamma_remainder, log_near_one
-from mixsift.families.poisson import EXCESS_FLOOR, Overdispersed
+from mixsift.families.poisson import EXCESS_FLOOR, Overdispersed, poisson_counts
 
 
-class NegativeBinomial(Overdispersed):
+class _GammaMixture(Overdispersed):
+    """Poisson counts whose mean is multiplied by a gamma variable of shape k and mean 1."""
+
+    @abstractmethod
+    def _excess(self, mean: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """μ / k, the share by which the variance exceeds the mean."""
+
+    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        mean = self.mean(eta, extra)
+        return np.asarray(mean * (1 + self._excess(mean, extra)))
+
+    def _shape_and_scale(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the gamma distribution of the Poisson mean. Both stay finite at the Poisson limit."""
+        mean = self.mean(eta, extra)[0]
+        scale = np.maximum(self._excess(mean, extra), 1e-10)
+        return mean / scale, scale
+
+    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return poisson_counts(rng.gamma(*self._shape_and_scale(eta, extra)), rng)
+
+    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import betainc, betaincc
+
+        shape, scale = self._shape_and_scale(eta, extra)
+        chance = scale / (1 + scale)
+        return betaincc(np.maximum(self.y, 1), shape, chance) * (self.y > 0), betainc(self.y + 1, shape, chance)
+
+
+class NegativeBinomial(_GammaMixture):
     """NB2: the variance is μ + μ² / dispersion, so k = dispersion = 1 / α."""
 
     kind = "negbin"
@@ -26,8 +55,11 @@ class NegativeBinomial(Overdispersed):
     def to_phi(self, extra: np.ndarray) -> np.ndarray:
         return 1 / np.sqrt(extra)
 
+    def _excess(self, mean: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return np.asarray(mean / extra[0])
 
-class NegativeBinomial1(Overdispersed):
+
+class NegativeBinomial1(_GammaMixture):
     """NB1: the variance is μ (1 + dispersion), so k = μ / dispersion and dispersion = α."""
 
     kind = "negbin1"
@@ -41,6 +73,12 @@ class NegativeBinomial1(Overdispersed):
 
     def to_phi(self, extra: np.ndarray) -> np.ndarray:
         return np.sqrt(extra)
+
+    def _first_phi(self) -> np.ndarray:
+        return self.to_phi(np.array([0.3 + 0.25 * self.y.mean()]))
+
+    def _excess(self, mean: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return np.full_like(mean, extra[0])
 
 
 @inlined

@@ -9,7 +9,7 @@ import numpy as np
 from mixsift.compiled import span
 from mixsift.data.frames import Labels, labels
 from mixsift.errors import MixsiftError, listing
-from mixsift.families.base import CompiledFamily, Constraints, Response, kernel_address, require_variation
+from mixsift.families.base import Categorical, Constraints, Response, kernel_address, require_variation
 from mixsift.families.elementary import choose, exp, expm1, log
 from mixsift.families.links import LINKS, log_tail
 
@@ -27,7 +27,7 @@ def categories(response: Response, family: str) -> Labels:
     return found
 
 
-class Ordinal(CompiledFamily):
+class Ordinal(Categorical):
     """P(Y ≤ j) = F(threshold_j - η)."""
 
     kind = "ordinal"
@@ -50,9 +50,6 @@ class Ordinal(CompiledFamily):
 
     def row_kernel(self) -> int:
         return kernel_address(_rows, link=LINKS[self.link].code)
-
-    def constants(self) -> np.ndarray:
-        return np.zeros(len(self.y))
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         shares = np.cumsum(np.bincount(self.y, self.frequencies))[:-1] / self.frequencies.sum()

@@ -49,11 +49,30 @@ class Poisson(CompiledFamily):
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         logs = np.log(self.y + 0.5 * min(self.y.mean(), 1))
-        return (logs + np.log(self.y.mean() / np.exp(logs).mean()))[None], np.full(len(self.extra_names), 0.7)
+        return (logs + np.log(self.y.mean() / np.exp(logs).mean()))[None], self._first_phi()
+
+    def _first_phi(self) -> np.ndarray:
+        return np.full(len(self.extra_names), 0.7)
 
     def constraints(self) -> Constraints:
         n = len(self.y)
         return Constraints(np.arange(n), -np.ones((n, 1)), np.zeros((n, len(self.extra_names))), self.y > 0)
+
+    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(eta)
+
+    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return self.mean(eta, extra)
+
+    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return poisson_counts(self.mean(eta, extra)[0], rng)
+
+    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import pdtr, pdtrc
+
+        mean = self.mean(eta, extra)[0]
+        return pdtr(np.maximum(self.y - 1, 0), mean) * (self.y > 0), pdtrc(self.y, mean)
 
 
 class Overdispersed(Poisson):
@@ -65,6 +84,12 @@ class Overdispersed(Poisson):
     extra_names = ("dispersion",)
     boundary = "the counts are not over-dispersed, so the fit is at its Poisson limit"
     limit = "poisson"
+
+
+def poisson_counts(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if not (mean < 1e17).all():
+        raise MixsiftError(f"The model gives a mean count of {mean.max():.3g}, which is too large to simulate.")
+    return rng.poisson(mean)
 
 
 def saturated_log_density(y: np.ndarray) -> np.ndarray:

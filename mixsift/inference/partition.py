@@ -1,0 +1,122 @@
+"""How the variance of a model's linear predictor divides among its predictors and levels."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mixsift.backends.problem import Model, Problem
+from mixsift.backends.protocol import Estimate
+from mixsift.families.base import Family
+from mixsift.families.binomial import Binomial
+from mixsift.families.links import LINKS
+from mixsift.formulas.terms import Term
+from mixsift.inference.predictors import fitted_predictors
+
+_NEGLIGIBLE = 1e-10
+
+
+class Partition(NamedTuple):
+    """The variances of one linear predictor, each averaged over the observations."""
+
+    prefix: str
+    """What goes before names: the logit, in a nominal model."""
+    fixed: float
+    groups: dict[str, float]
+    """Of each grouping factor's intercepts and slopes."""
+    between: dict[str, float]
+    """The part of that which moves whole groups: the effects at each group's mean predictors."""
+    rows: float
+    """Of effects that have one observation in each group, and so are over-dispersion."""
+    mean_count: float
+    """The mean of e^η over rows and groups, in a count model."""
+
+
+def partitions(problem: Problem, model: Model, estimate: Estimate) -> list[Partition]:
+    family, predictors = problem.families[model.family], fitted_predictors(problem, model)
+    shares = family.frequencies / problem.sample_size
+    eta = predictors.eta(estimate.coef)
+    fixed = eta - predictors.offset
+    fixed = (fixed - fixed[:, :1] - ((fixed - fixed[:, :1]) @ shares)[:, None]) ** 2 @ shares
+    fixed *= problem.sample_size / (problem.sample_size - 1)
+    whole = {group: np.zeros(len(eta)) for group in model.formula.groups}
+    between = {group: np.zeros(len(eta)) for group in model.formula.groups}
+    for (block, z, codes), factor in zip(predictors.random, estimate.factors, strict=True):
+        totals = np.column_stack([np.bincount(codes, shares * each) for each in z.T])
+        moments = (z.T * shares) @ z, (totals.T / np.bincount(codes, shares)) @ totals
+        for logit, root in zip(block.logits, np.split(factor, len(block.logits)), strict=True):
+            for target, moment in zip((whole, between), moments, strict=True):
+                target[block.group][logit] += np.trace(root.T @ moment @ root)
+    nested = [group for group in whole if not _is_row_level(problem, family, group)]
+    mean_count = (
+        np.exp(eta[0] + sum(each[0] for each in whole.values()) / 2) @ shares if family.link == "log" else np.nan
+    )
+    return [
+        Partition(
+            f"{logit}:" * bool(logit),
+            float(fixed[k]),
+            {":".join(group): float(whole[group][k]) for group in nested},
+            {":".join(group): float(between[group][k]) for group in nested},
+            float(sum(whole[group][k] for group in whole if group not in nested)),
+            float(mean_count),
+        )
+        for k, logit in enumerate(family.logits)
+    ]
+
+
+def _is_row_level(problem: Problem, family: Family, group: Term) -> bool:
+    return family.kind != "gaussian" and len(problem.design.variables.group(group).levels) == problem.sample_size
+
+
+def latent_variance(family: Family, extra: np.ndarray | None = None, mean_count: float | None = None) -> float:
+    """The variance of one observation or trial about η, on the link scale.
+
+    For counts it is that of a log-normal variable with the family's mean and variance at `mean_count`.
+    """
+    if family.link in LINKS:
+        return LINKS[family.link].variance
+    assert extra is not None
+    if family.link == "log":
+        assert mean_count is not None
+        return float(np.log1p(family.variance(np.log([[mean_count]]), extra).item() / mean_count**2))
+    return float(family.variance(family.y[None], extra).mean())
+
+
+def explained(problem: Problem, empty: tuple[Model, Estimate], fitted: tuple[Model, Estimate]) -> pd.DataFrame:
+    """The fall in each level's variance from the `empty` model to the `fitted` one.
+
+    Raudenbush and Bryk compare the level's own variance. Snijders and Bosker compare the error in
+    predicting one observation, or the mean of one group.
+    """
+    family, rows = problem.families[fitted[0].family], {}
+    counts = family.frequencies * family.trials if isinstance(family, Binomial) else family.frequencies
+    cells = {":".join(group): problem.design.variables.group(group).codes for group in fitted[0].formula.groups}
+    for pair in zip(partitions(problem, *empty), partitions(problem, *fitted), strict=True):
+        before, after = pair
+        residuals = np.array([latent_variance(family, each.extra, before.mean_count) for _, each in (empty, fitted)])
+        totals = residuals + [each.rows + sum(each.groups.values()) for each in pair]
+        # A link fixes the residual variance, so predictors stretch the latent scale. This undoes that.
+        scales = np.array([1.0, totals[0] / (totals[1] + after.fixed) if family.link in LINKS else 1.0])
+        residuals, of_rows = scales * residuals, scales * [each.rows for each in pair]
+        between = {name: scales * [each.between[name] for each in pair] for name in after.between}
+        levels = [("residual", residuals + of_rows, scales * totals)]
+        for name, own in between.items():
+            error = residuals * np.mean(1 / np.bincount(cells[name], counts))
+            error += of_rows * _shared(cells[name], np.arange(len(counts)), counts)
+            error += sum(each * _shared(cells[name], cells[other], counts) for other, each in between.items())
+            levels.append((name, own, error))
+        for name, own, error in levels:
+            rows[after.prefix + name] = [*own, _fall(own, totals[0]), _fall(error, totals[0])]
+    columns = ["empty", "model", "raudenbush_bryk", "snijders_bosker"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("level")
+
+
+def _shared(codes: np.ndarray, other: np.ndarray, counts: np.ndarray) -> float:
+    """The share of another factor's variance that is left in the mean of a group, averaged over groups."""
+    width = other.max() + 1
+    pairs, cell = np.unique(codes.astype(np.int64) * width + other, return_inverse=True)
+    return float(np.mean(np.bincount(pairs // width, np.bincount(cell, counts) ** 2) / np.bincount(codes, counts) ** 2))
+
+
+def _fall(variances: np.ndarray, total: float) -> float:
+    return float(1 - variances[1] / variances[0]) if variances[0] > _NEGLIGIBLE * total else np.nan

@@ -1,0 +1,51 @@
+"""The mean response averaged over normal random effects."""
+
+import functools
+
+import numpy as np
+
+from mixsift.families.base import Family
+from mixsift.families.poisson import Poisson
+
+_REACH = 6.5
+_MOST_NODES = 8192
+_VALUES_AT_ONCE = 250_000
+
+
+def population_mean(family: Family, eta: np.ndarray, extra: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """(K, n): the family's mean, averaged over N(`eta`, `spread`), for `eta` (L, n) and `spread` (n, L, L)."""
+    if family.kind == "gaussian" or not spread.any():
+        return family.mean(eta, extra)
+    if isinstance(family, Poisson):
+        return family.mean(eta + spread[:, 0, 0] / 2, extra)
+    variances, axes = np.linalg.eigh(spread)
+    roots = (axes * np.sqrt(np.maximum(variances, 0))[:, None, :]) @ axes.mT
+    # Rows are grouped by how fine a rule they need, so that a row's result does not depend on the others.
+    fineness = np.ceil(np.log2(2 + variances[:, -1])).astype(int)
+    result = np.empty((len(family.levels) if family.categorical else 1, eta.shape[1]))
+    for each in np.unique(fineness).tolist():
+        nodes, weights = _rule(len(eta), (0.6 if len(eta) == 1 else 1.0) * 2 ** (-each / 2))
+        rows = np.flatnonzero(fineness == each)
+        for part in np.array_split(rows, min(len(rows) * len(nodes) // _VALUES_AT_ONCE + 1, len(rows))):
+            shifted = eta[:, part, None] + np.moveaxis(roots[part] @ nodes.T, 1, 0)
+            result[:, part] = family.mean(shifted, extra) @ weights
+    return result
+
+
+@functools.lru_cache(8)
+def _rule(size: int, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights for N(0, I).
+
+    The trapezoid rule converges geometrically here, even where a large variance makes the mean a
+    near step that defeats Gauss-Hermite. Where its grid is too large, fixed Sobol points stand in.
+    """
+    half = int(_REACH / step)
+    if size == 1 or (2 * half + 1) ** size <= 4 * _MOST_NODES:
+        nodes = step * (np.indices([2 * half + 1] * size).reshape(size, -1).T - half)
+        nodes = nodes[np.linalg.norm(nodes, axis=1) <= _REACH]
+        weights = np.exp(-0.5 * (nodes**2).sum(axis=1))
+        return nodes, weights / weights.sum()
+    from scipy.stats import qmc
+
+    nodes = qmc.MultivariateNormalQMC(np.zeros(size), seed=0).random(_MOST_NODES // 2)
+    return np.vstack([nodes, -nodes]), np.full(_MOST_NODES, 1 / _MOST_NODES)

@@ -1,0 +1,82 @@
+"""Responses simulated from a fit, and its residuals."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixsift import limits
+from mixsift.data.frames import Labels
+from mixsift.errors import MixsiftError
+from mixsift.families.binomial import Binomial
+from mixsift.inference.predictions import Predictions
+from mixsift.inference.predictors import GROUPS, fitted_predictors, one_of
+
+
+class Simulation(Predictions):
+    """Sets the data beside what the model expects of them."""
+
+    def residuals(self, kind: str = "response", *, seed: Any = 0) -> pd.Series | pd.DataFrame:
+        """The residuals of the fitted rows, given each row's group.
+
+        Args:
+            kind: `response` (observed less fitted), `pearson` (that over its SD) or `quantile`
+                (randomised, and standard normal if the model is right). For ordinal and nominal
+                outcomes the first two have a column for each category.
+            seed: For the randomisation of quantile residuals.
+        """
+        one_of("kind", kind, ("response", "pearson", "quantile"))
+        family, extra, index = self.likelihood, self.estimate.extra, self.problem.design.index
+        eta = self._eta(fitted_predictors(self.problem, self.model), "conditional")
+        if kind == "quantile":
+            return pd.Series(family.quantile_residuals(eta, extra, np.random.default_rng(seed)), index, name="residual")
+        found = family.observed - family.mean(eta, extra)
+        if kind == "pearson":
+            found = found / np.sqrt(np.maximum(family.variance(eta, extra), np.finfo(float).tiny))
+        return self._wide(found.T, index, "response", "residual")
+
+    def simulate(self, n: int = 1, *, groups: str = "population", seed: Any = None) -> pd.DataFrame:
+        """`n` new responses for the fitted rows, as the columns `sim_1`, `sim_2` and so on.
+
+        A row with a frequency weight appears that many times. `cbind(...)` gives the number of events.
+
+        Args:
+            n: How many.
+            groups: `population` draws new effects for every group; `conditional` keeps the
+                estimated ones; `typical` sets them to zero.
+            seed: A number or a NumPy generator.
+        """
+        one_of("groups", groups, GROUPS)
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise MixsiftError(f"n must be a whole number from 1, not {n!r}.")
+        size = self.problem.sample_size
+        limits.require_memory(8 * size * (2 * int(n) + 24) + 1000 * int(n), f"Simulating {n:,} × {size:,.0f} responses")
+        rng, predictors = np.random.default_rng(seed), fitted_predictors(self.problem, self.model)
+        rows = np.repeat(np.arange(self.nobs), self.likelihood.frequencies.astype(np.intp))
+        family, fixed_eta = self.likelihood.on_rows(rows), self._eta(predictors, groups)
+        columns = {}
+        for draw in range(n):
+            eta = predictors.eta(self.estimate.coef, self._new_effects(rng)) if groups == "population" else fixed_eta
+            columns[f"sim_{draw + 1}"] = self._as_response(family.sample(eta[:, rows], self.estimate.extra, rng), rows)
+        return pd.DataFrame(columns, self.problem.design.index[rows])
+
+    def _new_effects(self, rng: np.random.Generator) -> list[np.ndarray]:
+        counts = [
+            len(self.problem.design.variables.group(each.group).levels) for each in self.problem.blocks(self.model)
+        ]
+        return [
+            rng.standard_normal((count, len(factor))) @ factor.T
+            for count, factor in zip(counts, self.estimate.factors, strict=True)
+        ]
+
+    def _as_response(self, y: np.ndarray, rows: np.ndarray) -> Any:
+        """A family's `y` in the form that the response has in the data."""
+        family, given = self.likelihood, self.problem.response.values
+        if not family.levels:
+            return y / family.trials[rows] if isinstance(family, Binomial) and np.asarray(given).ndim == 1 else y
+        if not isinstance(given, Labels):
+            return np.array(family.levels, float)[y]
+        if given.levels == ("FALSE", "TRUE"):
+            return (np.array(family.levels) == "TRUE")[y]
+        codes = Labels(y, family.levels).with_levels(given.levels).codes
+        return pd.Categorical.from_codes(codes, list(given.levels), given.ordered or family.kind == "ordinal")
