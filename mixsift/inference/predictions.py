@@ -152,7 +152,7 @@ class Predictions(GroupEffects):
     def _eta(self, predictors: Predictors, groups: str) -> np.ndarray:
         return predictors.eta(self.estimate.coef, self._effects if groups == "conditional" else ())
 
-    def _combined(
+    def _prediction(
         self,
         predictors: Predictors,
         request: Request,
@@ -169,7 +169,7 @@ class Predictions(GroupEffects):
 
     def _point(self, predictors: Predictors, request: Request) -> np.ndarray:
         eta = self._eta(predictors, request.groups)
-        return self._combined(predictors, request, eta, self.estimate.extra, self.estimate.factors)
+        return self._prediction(predictors, request, eta, self.estimate.extra, self.estimate.factors)
 
     def _band(self, predictors: Predictors, request: Request) -> Band:
         """Rows that depend on a coefficient with no finite estimate get no interval."""
@@ -222,17 +222,17 @@ class Predictions(GroupEffects):
         if request.scale == "link" or self.sigma is not None:
             se = errors.link_se()
             return Band(eta, se, eta - multiplier * se, eta + multiplier * se)
-        mean = self._combined(predictors, request, eta, extra, factors)
-        by_eta = differences(lambda at: self._combined(predictors, request, at, extra, factors), eta)
+        mean = self._prediction(predictors, request, eta, extra, factors)
+        by_eta = differences(lambda at: self._prediction(predictors, request, at, extra, factors), eta)
         direct = []
         if not family.has_intercept:
-            direct = differences(lambda at: self._combined(predictors, request, eta, at, factors), extra)
+            direct = differences(lambda at: self._prediction(predictors, request, eta, at, factors), extra)
         averaged = request.groups == "population" and bool(factors)
         if averaged and not self.estimate.separated:
             surface, theta, vcov = self._with_variances()
             errors = errors._replace(vcov=vcov)
             direct += differences(
-                lambda at: self._combined(predictors, request, eta, extra, surface.structure.factors(at)), theta
+                lambda at: self._prediction(predictors, request, eta, extra, surface.structure.factors(at)), theta
             )
         se = errors.se(np.array(by_eta), np.reshape(direct, (-1, *mean.shape)))
         if not (averaged or family.categorical):
