@@ -14,6 +14,7 @@ KINDS = {
     "ladder": "mixsift.selection.ladder:Ladder",
     "curve": "mixsift.curves.fit:CurveFit",
     "curve-selection": "mixsift.curves.ranking:CurveSelection",
+    "curve-groups": "mixsift.curves.groups:GroupedCurves",
 }
 """The class that restores each kind of result."""
 

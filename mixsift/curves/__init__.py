@@ -1,0 +1,1 @@
+"""Nonlinear curves that need no starting values."""
