@@ -80,8 +80,10 @@ class Problem:
         if formula is not None or rows is not None:
             weights = changes.pop("weights", design.weights)
             frame = design.frame if rows is None else rows
-            design = Design(formula or design.formula, frame, weights, design.variables.functions)
-            design.n_dropped += self.design.n_dropped * (rows is None)
+            design = Design(formula or design.formula, frame, weights, design.variables.functions, checked=False)
+            if rows is None:
+                design.n_dropped, design.missing = self.design.n_dropped, self.design.missing
+                design.weights_name = self.design.weights_name
         options: dict[str, Any] = {
             "family": list(self.families),
             "search": self.search,

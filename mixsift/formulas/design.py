@@ -12,6 +12,7 @@ from mixsift.data.frames import Labels, as_frame
 from mixsift.errors import MixsiftError
 from mixsift.formulas.bases import smoothed_variable
 from mixsift.formulas.coding import Coder, Column
+from mixsift.formulas.scrutiny import check_source
 from mixsift.formulas.terms import Formula, Term
 from mixsift.formulas.variables import Functions, Variables, all_variables, columns_used, complete_rows
 
@@ -22,9 +23,24 @@ _ALIASED = 1e-6
 class Design:
     """Rows chosen once, from the variables of `formula`, and the columns of any model within it."""
 
-    def __init__(self, formula: Formula, data: Any, weights: Any = None, functions: Functions | None = None) -> None:
+    def __init__(
+        self,
+        formula: Formula,
+        data: Any,
+        weights: Any = None,
+        functions: Functions | None = None,
+        *,
+        checked: bool = True,
+    ) -> None:
+        """`checked` looks for typing slips in the columns. Rows that have passed once are not judged again."""
         frame = as_frame(data)
+        self.weights_name = weights if isinstance(weights, str) else None
         source, usable, weights = complete_rows(frame, columns_used(all_variables(formula), frame), weights)
+        if checked:
+            check_source(formula, source)
+        counts = {} if usable.all() else {name: int(series.isna().sum()) for name, series in source.items()}
+        self.missing = {name: count for name, count in counts.items() if count}
+        """How many rows lack each column."""
         self.formula = formula
         self.variables = Variables(source, usable, functions or {})
         response = self.variables[formula.response]

@@ -38,12 +38,15 @@ class Space(Sequence[Formula]):
     """A lazy sequence of formulas. `str()` of each parses back to it."""
 
     def __init__(self, fullest: Formula, shape: Shape) -> None:
+        shape = shape._replace(
+            keep=_texts(shape.keep), exclusive=_lists(shape.exclusive), together=_lists(shape.together)
+        )
         self.fullest, self.shape = fullest, shape
         self.terms, self._lines = _fixed_terms(fullest)
         self._position = {frozenset(term): index for index, term in enumerate(self.terms)}
         self._start = (INTERCEPT,) * fullest.has_intercept
         self._by_byte = [_every_subset(self.terms[first : first + 8]) for first in range(0, len(self.terms), 8)]
-        kept = [self._resolve(text, "keep") for text in _texts(shape.keep)]
+        kept = [self._resolve(text, "keep") for text in shape.keep]
         exclusive = self._rules(shape.exclusive, "exclusive")
         together = self._rules(shape.together, "together")
         self.subsets = self._fixed_subsets(exclusive, together)
@@ -122,10 +125,7 @@ class Space(Sequence[Formula]):
         return (mask, named.bars) if named.bars else mask
 
     def _rules(self, rules: Iterable[Iterable[str]], option: str) -> list[list[Any]]:
-        listed = _texts(rules)
-        if all(isinstance(rule, str) for rule in listed):
-            listed = [listed] if listed else []
-        found = [[self._resolve(text, option) for text in _texts(rule)] for rule in listed]
+        found = [[self._resolve(text, option) for text in rule] for rule in rules]
         for rule in found:
             single = [part.bit_count() == 1 if isinstance(part, int) else not part[0] for part in rule]
             if len(rule) < 2 or not all(single):
@@ -223,6 +223,12 @@ def _every_subset(terms: list[Term]) -> list[tuple[Term, ...]]:
 
 def _texts(given: Any) -> list[Any]:
     return [given] if isinstance(given, str) else list(given or ())
+
+
+def _lists(given: Any) -> list[list[str]]:
+    """Lists of terms, where one list may be given on its own."""
+    listed = _texts(given)
+    return [listed] if listed and all(isinstance(each, str) for each in listed) else [_texts(each) for each in listed]
 
 
 def _fixed_part(rule: list[Any]) -> int:

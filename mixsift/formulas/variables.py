@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixsift.data.checks import check_column
 from mixsift.data.frames import Labels, column, labels, values
 from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.expressions import IMPLICIT, Expression, Interpreter
@@ -56,6 +57,7 @@ def complete_rows(frame: pd.DataFrame, names: list[str], weights: Any) -> tuple[
 def _read_weights(frame: pd.DataFrame, weights: Any) -> np.ndarray:
     if isinstance(weights, str):
         weights = column(frame, weights)
+        check_column(weights)
     elif isinstance(weights, pd.Series) and _is_reordered(weights.index, frame.index):
         raise MixsiftError("The weights' index is in another order than the data's. Put them in a column and name it.")
     try:

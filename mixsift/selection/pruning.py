@@ -74,6 +74,8 @@ class _Search:
     def run(self) -> None:
         for family in self.problem.families:
             self._plant(family)
+        if self.kept and all(value == math.inf for value, _ in self.kept.values()):
+            return  # Nothing from the emptiest model to the fullest can be scored, so no bound will ever prune.
         while (self.heap or self.stack) and not self.scorer.stopped:
             waiting: list[_Node] = []
             while (self.heap or self.stack) and len(waiting) < min(8 + self.scorer.n_scored // 16, 256):

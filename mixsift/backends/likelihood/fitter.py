@@ -10,26 +10,21 @@ import numpy as np
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
 from mixsift.backends.likelihood.optimiser import (
-    DOUBTFUL_ERRORS,
     FEW_ROWS,
     descend_from,
     minimise,
-    near_boundary,
     polish,
 )
+from mixsift.backends.likelihood.relatives import fit_relatives
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.separation import separating_directions
 from mixsift.backends.likelihood.surface import Optimum, Surface
-from mixsift.backends.likelihood.verdict import judged
+from mixsift.backends.likelihood.verdict import boundary_notes, judged
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.problem import Model
 from mixsift.backends.protocol import Estimate, Score
 from mixsift.errors import MixsiftError
 
-SEARCH_LIMITS = (1e-6, 1e-7, 40)
-"""For a candidate: the fall in log-likelihood that may remain, the precision of modes, and the most evaluations."""
-_TRUSTED_EVALUATIONS = 15
-"""A candidate that needs more is so unlike its anchor that the anchor's curvature may hide a remaining fall."""
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
 
 
@@ -37,7 +32,7 @@ class LikelihoodFitter:
     """Each candidate starts from its *anchor*: the model with its random part and every fixed term.
 
     A candidate's score therefore does not depend on the order of the search. Most are finished in
-    compiled code; one that ends near a boundary, or slowly, gets the full care of a lone fit, and
+    compiled code; one whose optimum is in doubt gets the full care of a lone fit, and
     with few rows is fitted exactly as it would be alone.
     """
 
@@ -90,7 +85,7 @@ class LikelihoodFitter:
         """A surface for `model`, and the better of the optima from its own start and from its anchor."""
         surface, found = self._cold(model)
         warm = self._warm(model) if surface.on_boundary.any() and not self._few_rows else None
-        if warm and warm[1].value < found.value - 1e-4:
+        if warm and warm[1].converged and warm[1].value < found.value - 1e-4:
             found = optimum_of(surface, surface.pack(warm[0].estimate(warm[1])))
         return surface, found
 
@@ -106,8 +101,9 @@ class LikelihoodFitter:
         active = self._active(surface, [model])
         if active is None:
             return None
-        x, values, met = self._from_anchor(surface, anchor, active)
-        return (surface.within(model, active[0]), anchor._replace(x=x[0], value=values[0])) if met[0] else None
+        (x,), (value,), (settled,) = fit_relatives(surface, anchor, active)
+        surface = surface.within(model, active[0])
+        return surface, anchor._replace(x=x, value=value) if settled else optimum_of(surface, x, anchor.hessian)
 
     def estimate(self, model: Model) -> Estimate:
         try:
@@ -144,10 +140,11 @@ class LikelihoodFitter:
             return [
                 next(warm) if within else self._score_alone(model) for model, within in zip(models, inside, strict=True)
             ]
-        x, values, met = self._from_anchor(surface, anchor, active)
-        doubtful = near_boundary(surface, x, anchor.hessian, DOUBTFUL_ERRORS if self._few_rows else 1.0)
-        settled = met & ~doubtful & self._sound[surface.model]
+        x, values, settled = fit_relatives(surface, anchor, active)
+        settled &= self._sound[surface.model]
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
+        for index in np.flatnonzero(settled & (surface.on_boundary & (x == 0)).any(axis=1)):
+            scores[index] = Score(scores[index].loglik, "singular", "; ".join(boundary_notes(surface, x[index])))
         for index in np.flatnonzero(~settled):
             scores[index] = self._score_carefully(surface.within(models[index], active[index]), x[index], anchor)
         return scores
@@ -161,16 +158,6 @@ class LikelihoodFitter:
         rows = np.repeat(np.arange(len(models)), [len(each or ()) for each in places])
         active[rows, list(itertools.chain.from_iterable(filter(None, places)))] = True
         return active
-
-    def _from_anchor(
-        self, surface: Surface, anchor: Optimum, active: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each model's x and objective, and whether it converged."""
-        free = surface.free_for(active)
-        batch = surface.descend(active, free, np.zeros(free.shape), anchor.x, anchor.hessian, SEARCH_LIMITS)
-        values, fall, evaluations = batch.outcome.T
-        met = (fall < SEARCH_LIMITS[0]) & (evaluations <= _TRUSTED_EVALUATIONS)
-        return batch.x, values - np.where(met, fall, 0), met
 
     def _score_carefully(self, surface: Surface, x: np.ndarray, anchor: Optimum) -> Score:
         if self._few_rows:

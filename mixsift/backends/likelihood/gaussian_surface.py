@@ -3,6 +3,7 @@
 import numpy as np
 
 from mixsift.backends.likelihood.kernels import gaussian
+from mixsift.backends.likelihood.kernels.effects import AT, SIZE
 from mixsift.backends.likelihood.surface import Optimum, Surface
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.problem import Model
@@ -52,7 +53,37 @@ class GaussianSurface(Surface):
         return float(-self.freedom * np.log(self.spread) - self.reml * np.log(self.pool.scales[self.active]).sum())
 
     def start(self) -> np.ndarray:
-        return self.structure.diagonal * np.where(self.structure.is_intercept, 0.6, 0.3)
+        """Moments of the least-squares residuals r: for one effect and group, E (z'r)² / z'z = σ² + z'z · variance."""
+        products, structure, active = self.kernel.products, self.structure, np.append(self.active, False)
+        if not structure.n_theta:
+            return np.empty(0)
+        combination = np.eye(len(active))[-1]
+        ridge = 1e-9 * self.problem.design.n * np.eye(active.sum())
+        combination[active] = -np.linalg.solve(products.gram[active][:, active] + ridge, products.gram[active, -1])
+        total = max(combination @ products.gram @ combination / self.problem.design.n, 1e-30)
+        sums, shares = np.split(combination @ products.z_columns, structure.effects.start[1:-1]), []
+        for own, sizes in zip(sums, self._group_sizes(), strict=True):
+            excess = np.sum(own**2 / np.maximum(sizes, 1e-30)) / total - len(sizes)
+            shares.append(min(max(excess / sizes.sum(), 0.01), 1))
+        theta = np.zeros(structure.n_theta)
+        theta[structure.diagonal] = np.sqrt(np.array(shares) / max(1 - sum(shares), 0.2))
+        return theta
+
+    def _group_sizes(self) -> list[np.ndarray]:
+        """For each effect, z'Wz in each of its groups."""
+        own = self.structure.effects.pairs.diagonal().T
+        return [self.kernel.products.cross[pair[AT] : pair[AT] + pair[SIZE]] for pair in own]
+
+    def rough_hessian(self, x: np.ndarray) -> np.ndarray:
+        """The expected information as if the effects were independent of each other."""
+        effects, sds = self.structure.effects, x[self.structure.diagonal]
+        by_effect = np.array(
+            [
+                np.sum((sd * sizes / (1 + sd * sd * sizes)) ** 2)
+                for sd, sizes in zip(sds, self._group_sizes(), strict=True)
+            ]
+        )
+        return np.diag(by_effect[effects.theta_row] * (1 + self.structure.diagonal)) + self.metric(x)
 
     def metric(self, x: np.ndarray) -> np.ndarray:
         row = self.structure.effects.theta_row

@@ -9,14 +9,17 @@ from mixsift.backends.likelihood.surface import Optimum, Surface
 
 _TOLERANCE = 1e-10
 """The fall in the objective that may remain."""
+DIFFERENCE_STEP = 2e-5
+"""In standard errors."""
+CONCAVE = -1e-4
+"""A whitened eigenvalue below this is more than the error of differencing."""
 _ROUNDS = 25
 _FLAT = 1e-9
 """The least curvature, under a surface's metric, that a Hessian is given."""
 _RESTART_ROWS = 50_000
 FEW_ROWS = 150
 """With fewer, likelihoods often have several peaks."""
-DOUBTFUL_ERRORS = 4.0
-"""A variance parameter within this many standard errors of zero may not be at the only peak."""
+_SOME_ROWS, _FEW_GROUPS = 600, 12
 
 
 class Curvature(NamedTuple):
@@ -28,29 +31,35 @@ class Curvature(NamedTuple):
     """A direction of negative curvature, long enough to predict a fall of ½."""
 
 
+def whitening(matrix: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The factor of the `free` part of `matrix`, and moves of x that are orthonormal under it, then no move."""
+    root = np.linalg.cholesky(matrix[free][:, free])
+    directions = np.zeros((len(root) + 1, len(free)))
+    directions[:-1, free] = np.linalg.inv(root)
+    return root, directions
+
+
 def curvature(surface: Surface, x: np.ndarray, guess: np.ndarray, free: np.ndarray) -> Curvature:
     """The Hessian by differences of exact gradients, along directions that `guess` makes independent.
 
     Those directions keep the small eigenvalues of an ill-conditioned Hessian accurate.
     """
     metric, inside = surface.metric(x), np.ix_(free, free)
-    root = np.linalg.cholesky((guess + metric)[inside])
-    directions = np.zeros((len(root) + 1, len(x)))
-    directions[1:, free] = np.linalg.inv(root)
-    for step in (2e-5, 1e-7):
+    root, directions = whitening(guess + metric, free)
+    for step in (DIFFERENCE_STEP, 1e-7):
         values, gradients = surface.evaluate(x + step * directions)
         if values.max() < np.inf:
             break
     else:
-        return Curvature(float(values[0]), gradients[0], guess + metric, None)
-    whitened = directions[1:] @ (gradients[1:] - gradients[0]).T / step
+        return Curvature(float(values[-1]), gradients[-1], guess + metric, None)
+    whitened = directions[:-1] @ (gradients[:-1] - gradients[-1]).T / step
     eigenvalues, vectors = np.linalg.eigh(0.5 * (whitened + whitened.T))
     scaled = root @ vectors * np.sqrt(np.maximum(np.abs(eigenvalues), 1e-10))
     hessian = np.diag(np.diag(metric))
     hessian[inside] = scaled @ scaled.T + _FLAT * metric[inside]
-    concave = len(eigenvalues) and eigenvalues[0] < -1e-4
-    downhill = vectors[:, 0] @ directions[1:] / np.sqrt(-eigenvalues[0]) if concave else None
-    return Curvature(float(values[0]), gradients[0], hessian, downhill)
+    concave = len(eigenvalues) and eigenvalues[0] < CONCAVE
+    downhill = vectors[:, 0] @ directions[:-1] / np.sqrt(-eigenvalues[0]) if concave else None
+    return Curvature(float(values[-1]), gradients[-1], hessian, downhill)
 
 
 def descend_from(
@@ -58,7 +67,7 @@ def descend_from(
 ) -> tuple[np.ndarray, float, bool]:
     """One quasi-Newton run: where it ends, the objective there, and whether it met `tolerance`."""
     limits = (tolerance, 1e-2 * tolerance, 30 + 2 * int(free.sum()))
-    batch = surface.descend(surface.active[None], free[None], x[None], x, hessian, limits)
+    batch = surface.descend(surface.active[None], free[None], x[None], x[None], hessian, limits)
     return batch.x[0], float(batch.outcome[0, 0]), bool(batch.outcome[0, 1] < tolerance)
 
 
@@ -95,14 +104,22 @@ def _step_downhill(surface: Surface, x: np.ndarray, target: float, direction: np
     return points[values.argmin()] if values.min() < target else None
 
 
+def negligible(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """The variance parameters of x, or of each x, that may be zero but for the optimiser's tolerance."""
+    tiny = (np.diag(hessian) * x * x < 1e-4) & (np.abs(x) < 0.1)
+    in_theta = np.arange(len(hessian)) >= len(hessian) - surface.structure.n_theta
+    return np.asarray(
+        tiny & (surface.on_boundary | in_theta) & (tiny & surface.on_boundary).any(axis=-1, keepdims=True)
+    )
+
+
 def _snap(surface: Surface, optimum: Optimum, free: np.ndarray) -> Optimum:
     """Put at exactly zero the variance parameters that cannot be told from it."""
     x, value = optimum.x, optimum.value
-    tiny = free & (np.diag(optimum.hessian) * x * x < 1e-4) & (np.abs(x) < 0.1)
+    tiny = free & negligible(surface, x, optimum.hessian)
     edges = tiny & surface.on_boundary
     if not edges.any():
         return optimum
-    tiny[: len(x) - surface.structure.n_theta] &= edges[: len(x) - surface.structure.n_theta]
     for chosen in (tiny, *np.eye(len(x), dtype=bool)[edges]):
         if x[chosen].any():
             snapped = np.where(chosen, 0.0, x)
@@ -117,23 +134,41 @@ def near_boundary(surface: Surface, x: np.ndarray, hessian: np.ndarray, errors: 
     return np.asarray((surface.on_boundary & (np.diag(hessian) * x * x < errors**2)).any(axis=-1))
 
 
-def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
-    """The best optimum from x, or from the surface's own start, and from other variances if those are ill-determined.
+def has_rival_peaks(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Whether another peak may be higher than the one at x, or at each x.
 
-    With few or small groups the likelihood can have one peak at a boundary and another inside.
+    With few rows or groups, an ill-determined variance can have one peak at its boundary and another
+    inside. And a zero that is not last on its block's diagonal can hide a correlation worth having.
     """
-    best = polish(surface, surface.start() if x is None else x, guess)
+    structure = surface.structure
+    if not surface.on_boundary.any() or surface.problem.design.n > _RESTART_ROWS:
+        return np.zeros(x.shape[:-1], bool)
+    if surface.problem.design.n < _SOME_ROWS or min(structure.levels, default=_FEW_GROUPS) < _FEW_GROUPS:
+        return near_boundary(surface, x, hessian, 4.0 if surface.problem.design.n < FEW_ROWS else 2.0)
+    column, first = structure.effects.theta_column, x.shape[-1] - structure.n_theta
+    leading = structure.diagonal & (np.bincount(column)[column] > 1)
+    return np.asarray((negligible(surface, x, hessian)[..., first:] & leading).any(axis=-1))
+
+
+def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
+    """The best optimum from x, or from the surface's own start, and from other variances if it is in doubt."""
     rank = functools.partial(_rank, surface)
+    best = _from_own_start(surface) if x is None else polish(surface, x, guess)
     if x is not None and rank(best)[0]:
-        best = min(best, polish(surface, surface.start()), key=rank)
-    doubtful = rank(best)[0] or near_boundary(surface, best.x, best.hessian, DOUBTFUL_ERRORS)
-    if not (doubtful and surface.on_boundary.any() and surface.problem.design.n <= _RESTART_ROWS):
+        best = min(best, _from_own_start(surface), key=rank)
+    if not (rank(best)[0] and surface.on_boundary.any()) and not has_rival_peaks(surface, best.x, best.hessian):
         return best
     for start in _other_starts(surface, best):
         x, value, _ = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, 1e-5)
         if rank(best)[0] or (value < best.value - 1e-4 and not surface.runs_away(x)):
             best = min(best, polish(surface, x, best.hessian), key=rank)
     return best
+
+
+def _from_own_start(surface: Surface) -> Optimum:
+    x = surface.start()
+    guess = surface.rough_hessian(x)
+    return polish(surface, x if guess is None else descend_from(surface, x, guess, surface.free)[0], guess)
 
 
 def _rank(surface: Surface, optimum: Optimum) -> tuple[bool, float]:

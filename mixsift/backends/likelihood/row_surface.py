@@ -15,6 +15,7 @@ from mixsift.backends.problem import Model
 from mixsift.backends.protocol import Estimate
 from mixsift.families.base import CompiledFamily
 
+_MANY_PARAMETERS = 40
 _RUNAWAY_SD = 12.0
 """On the scale of any link, effects this large put most groups' probabilities at 0 or 1."""
 
@@ -90,6 +91,19 @@ class RowSurface(Surface):
         for first in range(0, self.n_beta, size or 1):
             metric[first : first + size, first : first + size] = self.pool.gram + 1e-13 * np.eye(size)
         return metric
+
+    def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
+        if self.structure.n_theta and len(x) < _MANY_PARAMETERS:
+            return None
+        self.evaluate([x], 1e-3)
+        logits, out = len(self.family.logits), self.laplace.work.derivatives
+        weights = np.zeros((logits, logits))
+        weights[np.tril_indices(logits)] = out[1 + logits : 1 + logits + logits * (logits + 1) // 2].sum(axis=1)
+        if self.n_phi or not (np.isfinite(weights).all() and np.diag(weights).min() > 0):
+            return None if len(x) < _MANY_PARAMETERS else 0.2 * self.problem.sample_size * self.metric(x)
+        hessian = self.metric(x) * min(self.structure.levels, default=1)
+        hessian[: self.n_beta, : self.n_beta] += np.kron(weights + np.tril(weights, -1).T, self.pool.gram)
+        return hessian
 
     def runs_away(self, x: np.ndarray) -> bool:
         theta, design = self.theta(x), self.problem.design

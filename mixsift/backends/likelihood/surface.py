@@ -86,6 +86,10 @@ class Surface(ABC):
     def theta(self, x: np.ndarray) -> np.ndarray:
         return x[len(x) - self.structure.n_theta :]
 
+    def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
+        """A Hessian to start from, where that is a better use of time than computing one."""
+        return None
+
     def runs_away(self, x: np.ndarray) -> bool:
         """Whether the random effects at x are so large that they predict nearly every row without error."""
         return False
@@ -110,7 +114,7 @@ class Surface(ABC):
         active: np.ndarray,
         free: np.ndarray,
         x: np.ndarray,
-        centre: np.ndarray,
+        centres: np.ndarray,
         hessian: np.ndarray,
         limits: tuple[float, float, int],
     ) -> Batch:
@@ -119,18 +123,20 @@ class Surface(ABC):
         masks = np.ascontiguousarray(active), np.ascontiguousarray(free)
         batch = Batch(*masks, np.array(x, order="C"), np.zeros(x.shape), np.empty((len(x), 3)))
         scratch = Scratch(np.empty(size, np.int64), np.empty((2, size, size)), np.zeros((5, size)))
-        descend(self.kernel, batch, np.array(centre), np.array(hessian, order="C"), *limits, scratch)
+        descend(self.kernel, batch, np.array(centres, order="C"), np.array(hessian, order="C"), *limits, scratch)
         return batch
 
     def evaluate(
-        self, points: np.ndarray | Sequence[np.ndarray], precision: float = EXACT_MODES
+        self,
+        points: np.ndarray | Sequence[np.ndarray],
+        precision: float = EXACT_MODES,
+        active: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The objective and its gradient at each point."""
+        """The objective and its gradient at each point, with our columns or with each point's `active` ones."""
         points = np.asarray(points)
-        active, size = self.active[None].repeat(len(points), axis=0), points.shape[1]
-        batch = self.descend(
-            active, np.zeros(points.shape, bool), points, points[0], np.empty((size, size)), (1.0, precision, 1)
-        )
+        active = self.active[None].repeat(len(points), axis=0) if active is None else active
+        unused = np.empty((points.shape[1],) * 2)
+        batch = self.descend(active, np.zeros(points.shape, bool), points, points, unused, (1.0, precision, 1))
         return batch.outcome[:, 0], batch.gradient
 
     def to_user(self) -> np.ndarray:

@@ -19,31 +19,33 @@ _UNIDENTIFIED = 1e-4
 def judged(surface: Surface, optimum: Optimum) -> Estimate:
     """The estimate with its status. A fit that failed raises `MixsiftError` with the reason."""
     _require_optimum(surface, optimum)
-    estimate, structure = surface.estimate(optimum), surface.structure
-    at_zero = surface.on_boundary & (optimum.x == 0)
-    zero_theta = surface.theta(at_zero)
-    deficient = [
-        block
-        for block, placed in zip(structure.blocks, structure.placed, strict=True)
-        if zero_theta[placed.theta].any()
-    ]
-    notes = []
+    estimate, notes = surface.estimate(optimum), boundary_notes(surface, optimum.x)
+    singular = bool(surface.theta(surface.on_boundary & (optimum.x == 0)).any())
     if surface.runs_away(optimum.x):
         everything = tuple(range(len(estimate.vcov)))
         estimate = dataclasses.replace(estimate, vcov=estimate.vcov * np.nan, separated=everything)
-        names = listing(dict.fromkeys(":".join(block.group) for block in structure.blocks))
-        notes.append(f"separation: the outcome hardly varies within {names}, so no estimate is reliable")
+        names = listing(dict.fromkeys(":".join(block.group) for block in surface.structure.blocks))
+        notes.insert(0, f"separation: the outcome hardly varies within {names}, so no estimate is reliable")
     elif estimate.separated:
-        notes.append(f"separation: the data give no finite estimate for {listing(_separated_terms(surface, estimate))}")
-    if deficient:
-        groups = listing(dict.fromkeys(":".join(block.group) for block in deficient))
-        notes.append(f"a variance of {groups} is zero or a correlation is ±1")
-    elif not estimate.separated and _unidentified(surface, optimum):
+        terms = listing(_separated_terms(surface, estimate))
+        notes.insert(0, f"separation: the data give no finite estimate for {terms}")
+    elif not singular and _unidentified(surface, optimum):
         notes.append("the data cannot tell the variance parameters apart, so other values of them fit equally well")
+    status = "separated" if estimate.separated else "singular" if notes else "ok"
+    return dataclasses.replace(estimate, status=status, note="; ".join(notes), singular=singular)
+
+
+def boundary_notes(surface: Surface, x: np.ndarray) -> list[str]:
+    """What it means that entries of x are at zero."""
+    at_zero, structure, notes = surface.on_boundary & (x == 0), surface.structure, []
+    zero_theta = surface.theta(at_zero)
+    if zero_theta.any():
+        blocks = zip(structure.blocks, structure.placed, strict=True)
+        groups = dict.fromkeys(":".join(block.group) for block, placed in blocks if zero_theta[placed.theta].any())
+        notes.append(f"a variance of {listing(groups)} is zero or a correlation is ±1")
     if at_zero.sum() > zero_theta.sum():
         notes.append(surface.problem.families[surface.model.family].boundary)
-    status = "separated" if estimate.separated else "singular" if notes else "ok"
-    return dataclasses.replace(estimate, status=status, note="; ".join(notes), singular=bool(deficient))
+    return notes
 
 
 def _require_optimum(surface: Surface, optimum: Optimum) -> None:

@@ -43,19 +43,26 @@ class Scratch(NamedTuple):
 
 @entry
 def descend(
-    model: Any, batch: Batch, centre: Any, hessian: Any, tolerance: float, precision: float, most: int, scratch: Scratch
+    model: Any,
+    batch: Batch,
+    centres: Any,
+    hessian: Any,
+    tolerance: float,
+    precision: float,
+    most: int,
+    scratch: Scratch,
 ) -> None:
     """Minimise each problem by damped BFGS, until the predicted fall is below `tolerance`.
 
-    Each starts where the quadratic with minimum `centre` and curvature `hessian` is lowest, given its
-    pinned parameters D: x_F = centre_F - H_FF⁻¹ H_FD (x_D - centre_D). With nothing free it is
-    evaluated once. It stops after `most` evaluations.
+    Each starts where the quadratic with curvature `hessian` about its row of `centres` (or their only
+    row) is lowest, given its pinned parameters D: x_F = centre_F - H_FF⁻¹ H_FD (x_D - centre_D).
+    With nothing free it is evaluated once. It stops after `most` evaluations.
     """
     index, curvature, factor = scratch.free, scratch.matrices[0], scratch.matrices[1]
     step, trial, slope = scratch.vectors[0], scratch.vectors[1], scratch.vectors[2]
     for b in range(len(batch.x)):
         x, gradient = batch.x[b], batch.gradient[b]
-        size = _start(batch.free[b], x, centre, hessian, scratch)
+        size = _start(batch.free[b], x, centres[b % len(centres)], hessian, scratch)
         value, fall, length, evaluations = np.inf, np.inf, 1.0, 0
         copy(trial, x)
         while evaluations < most:

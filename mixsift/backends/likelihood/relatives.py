@@ -1,0 +1,84 @@
+"""Fits many models at once from their anchor, the fitted model that has all their columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mixsift.backends.likelihood.optimiser import (
+    CONCAVE,
+    DIFFERENCE_STEP,
+    has_rival_peaks,
+    near_boundary,
+    negligible,
+    whitening,
+)
+from mixsift.backends.likelihood.surface import Optimum, Surface
+
+SEARCH_LIMITS = (1e-6, 1e-7, 40)
+"""For a candidate: the fall in log-likelihood that may remain, the precision of modes, and the most evaluations."""
+_TRUSTED_EVALUATIONS = 15
+"""A candidate that needs more is so unlike its anchor that the anchor's curvature may hide a remaining fall."""
+
+
+class Relatives(NamedTuple):
+    x: np.ndarray
+    """(models, x), with exact zeros at boundaries."""
+    values: np.ndarray
+    settled: np.ndarray
+    """Which are at their optimum. The others need the care of a lone fit."""
+
+
+def fit_relatives(surface: Surface, anchor: Optimum, active: np.ndarray) -> Relatives:
+    """Minimise the models whose columns are the rows of `active`."""
+    centres = anchor.x[None]
+    if len(anchor.x) and (surface.owner < 0).all():
+        # Where x is θ alone, all models share one factorisation at the anchor's x: take the first step from there.
+        gradients = surface.evaluate(centres.repeat(len(active), axis=0), active=active)[1]
+        steps = np.linalg.solve(anchor.hessian, gradients.T).T
+        centres = centres - steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)
+    found = _descend(surface, anchor, active, centres)
+    found.settled[has_rival_peaks(surface, found.x, anchor.hessian)] = False
+    doubtful = np.flatnonzero(found.settled & near_boundary(surface, found.x, anchor.hessian, 1.0))
+    for _ in range(2):
+        if not len(doubtful):
+            break
+        escapes = _settle_boundaries(surface, anchor, active, found, doubtful)
+        doubtful = doubtful[escapes.any(axis=1)]
+        if len(doubtful):
+            again = _descend(surface, anchor, active[doubtful], found.x[doubtful] + escapes[escapes.any(axis=1)])
+            found.x[doubtful], found.values[doubtful], found.settled[doubtful] = again
+            doubtful = doubtful[again.settled]
+    found.settled[doubtful] = False
+    return found
+
+
+def _descend(surface: Surface, anchor: Optimum, active: np.ndarray, centres: np.ndarray) -> Relatives:
+    free = surface.free_for(active)
+    batch = surface.descend(active, free, np.zeros(free.shape), centres, anchor.hessian, SEARCH_LIMITS)
+    values, fall, evaluations = batch.outcome.T
+    met = (fall < SEARCH_LIMITS[0]) & (evaluations <= _TRUSTED_EVALUATIONS)
+    return Relatives(batch.x, values - np.where(met, fall, 0), met)
+
+
+def _settle_boundaries(
+    surface: Surface, anchor: Optimum, active: np.ndarray, found: Relatives, which: np.ndarray
+) -> np.ndarray:
+    """Test the models `which` by a fresh Hessian in the variance parameters, and update `found`.
+
+    Returns a step downhill for each model that is at a saddle, and zeros for the others.
+    """
+    x = np.where(negligible(surface, found.x[which], anchor.hessian), 0.0, found.x[which])
+    variance = surface.on_boundary | (np.arange(x.shape[1]) >= x.shape[1] - surface.structure.n_theta)
+    _, directions = whitening(anchor.hessian + surface.metric(anchor.x), variance)
+    points = (x[:, None] + DIFFERENCE_STEP * directions).reshape(-1, x.shape[1])
+    values, gradients = surface.evaluate(points, active=active[which].repeat(len(directions), axis=0))
+    values, directions = values.reshape(len(x), -1), directions[:-1]
+    slopes = gradients.reshape(len(x), -1, x.shape[1]) @ directions.T
+    curvatures = (slopes[:, :-1] - slopes[:, -1:]) / DIFFERENCE_STEP
+    eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(curvatures + curvatures.mT) / 2)
+    falls = 0.5 * ((slopes[:, -1:] @ vectors)[:, 0] ** 2 / np.maximum(np.abs(eigenvalues), 1e-4)).sum(axis=1)
+    found.settled[which] = (falls < 2e-5) & (values.max(axis=1) < found.values[which] + 2e-5)
+    found.x[which] = x
+    downhill = vectors[:, :, 0] @ directions
+    lengths = np.maximum(np.abs(downhill).max(axis=1, keepdims=True) / 0.3, 1)
+    return np.asarray(downhill / lengths * (eigenvalues[:, :1] < CONCAVE))
