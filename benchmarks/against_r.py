@@ -43,5 +43,6 @@ if __name__ == "__main__":
             printed = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
         theirs, count, best = map(float, printed.split())
         print(
-            f"| {name} | {count:.0f} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.0f} | {best:.2f} | {ranking.best.aic:.2f} |"
+            f"| {name} | {count:.0f} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.0f} | "
+            f"{best:.2f} | {ranking.best.aic:.2f} |"
         )

@@ -84,6 +84,9 @@ def repair(
                 better = improve(
                     models[high], models[low], refitted.get(models[low]) or scorer.fitter.estimate(models[low])
                 )
+            except KeyboardInterrupt:
+                scorer.stopped = "it was interrupted"
+                return refitted
             except MixsiftError as error:
                 scores[high], logliks[high] = Score.failed(str(error)), np.nan
                 continue

@@ -94,12 +94,14 @@ class LikelihoodFitter:
         return surface, self.anchor(surface) if model == self.anchor_of(model) else optimum_of(surface)
 
     def _warm(self, model: Model) -> tuple[Surface, Optimum] | None:
-        anchor = self._anchors.get(self.anchor_of(model))
-        if anchor is None or not _is_clean(anchor) or model == self.anchor_of(model):
+        if not self.problem.search or model == self.anchor_of(model):
             return None
-        surface = self.surface(self.anchor_of(model))
-        active = self._active(surface, [model])
-        if active is None:
+        try:
+            surface = self.surface(self.anchor_of(model))
+            anchor, active = self.anchor(surface), self._active(surface, [model])
+        except _FAULTS:
+            return None
+        if active is None or not _is_clean(anchor):
             return None
         (x,), (value,), (settled,) = fit_relatives(surface, anchor, active)
         surface = surface.within(model, active[0])
