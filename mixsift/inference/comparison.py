@@ -114,7 +114,7 @@ def _require_nested(smaller: Estimates, larger: Estimates) -> None:
     offsets = [fit.problem.design.offset(fit.model.formula.offsets) for fit in (smaller, larger)]
     if smaller.family not in (larger.family, larger.likelihood.limit):
         reason = f"{smaller.family} is not a special case of {larger.family}"
-    elif not _spans(_fixed(larger), np.column_stack([_fixed(smaller), offsets[0] - offsets[1]])):
+    elif not spans(_fixed(larger), np.column_stack([_fixed(smaller), offsets[0] - offsets[1]])):
         reason = "it has fixed effects or offsets that the other lacks"
     elif not all(_holds(larger, smaller, block) for block in smaller.problem.blocks(smaller.model)):
         reason = "it has random effects or correlations that the other lacks"
@@ -139,7 +139,7 @@ def _same_columns(first: np.ndarray, second: np.ndarray) -> bool:
     )
 
 
-def _spans(basis: np.ndarray, columns: np.ndarray) -> bool:
+def spans(basis: np.ndarray, columns: np.ndarray) -> bool:
     """Whether every one of `columns` is a combination of those of `basis`."""
     if basis.size and (basis[:, 0] == 1).all():
         basis, columns = np.c_[basis[:, 0], basis[:, 1:] - basis[:, 1:].mean(axis=0)], columns - columns[0]
@@ -155,6 +155,6 @@ def _holds(larger: Estimates, smaller: Estimates, block: Block) -> bool:
     return any(
         set(block.logits) <= set(other.logits)
         and np.array_equal(groups, pd.factorize(outer.variables.group(other.group).codes)[0])
-        and _spans(outer.matrix(other.columns), inner.matrix(block.columns))
+        and spans(outer.matrix(other.columns), inner.matrix(block.columns))
         for other in larger.problem.blocks(larger.model)
     )

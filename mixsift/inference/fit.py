@@ -4,26 +4,42 @@ import numpy as np
 import pandas as pd
 
 from mixsift.errors import listing
+from mixsift.inference.checks import Checks
+from mixsift.inference.effects import Effects
+from mixsift.inference.intervals import Intervals
 from mixsift.inference.multilevel import Multilevel
 from mixsift.inference.presentation import Presentation
-from mixsift.inference.wald import Wald
+from mixsift.inference.variances import Variances
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
 
 
-class Fit(Wald, Multilevel, Presentation):
+class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
     """One model with its estimates. Everything beyond them is computed when it is asked for."""
 
     remarks: tuple[str, ...] = ()
     """Cautions that the summary prints under the fixed effects."""
 
-    def summary(self) -> Summary:
-        """The model, its estimates and tests, and the checks of its family, as text."""
-        return Summary.of(self.sections())
+    def summary(self, *, df: str = "auto", checks: bool = True) -> Summary:
+        """The model, its estimates and tests, and the checks of its family, as text.
 
-    def sections(self) -> list[Section]:
+        Args:
+            df: The rule for degrees of freedom, as in `tidy`.
+            checks: Whether to run the family's checks, each of which fits further models.
+        """
+        return Summary.of(self.sections(df=df, checks=checks))
+
+    def sections(self, *, df: str = "auto", checks: bool = True) -> list[Section]:
         """What `summary` shows."""
-        found = [self._model_section(), self._fixed_section(), self._threshold_section(), self._random_section()]
+        found = [
+            self._model_section(),
+            self._fixed_section(df),
+            self._ratio_section(df),
+            self._term_section(df),
+            self._threshold_section(df),
+            self._random_section(),
+            *(self._check_sections() if checks else ()),
+        ]
         return [section for section in found if section.parts]
 
     def _model_section(self) -> Section:
@@ -50,18 +66,86 @@ class Fit(Wald, Multilevel, Presentation):
             ("Criteria", f"AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}, HQIC {self.hqic:.2f}"),
         ]
 
-    def _fixed_section(self) -> Section:
-        return Section("Fixed effects", [Table(self.tidy()), self._rule("auto").description + ".", *self.remarks])
+    def _fixed_section(self, df: str = "auto") -> Section:
+        table = self.tidy(df=df)
+        if table.empty:
+            return Section("Fixed effects", ["None.", *self.remarks])
+        notes = [f"{self._rule(df).description}, and 95% intervals."]
+        if self._tests_are_refitted:
+            notes[0] += " They come from the REML refit; the likelihood and criteria above are ML."
+        separated = table.se.isna()
+        if separated.any():
+            table.loc[separated, "estimate"] = np.nan
+            notes.append(
+                f"No finite estimate, and so no Wald test: {listing(table.index[separated])}. "
+                "Use compare() or confint(method='profile')."
+            )
+        if (table.df.isna() & ~separated).any():
+            notes.append("A coefficient has no test where the predictors use up all its groups.")
+        return Section("Fixed effects", [Table(_tidied(table, "df")), *notes, *self.remarks])
 
-    def _threshold_section(self) -> Section:
-        table = self.tidy(thresholds=True).iloc[len(self._names) :].rename_axis("threshold")
-        return Section("Thresholds", [Table(table[["estimate", "se", "low", "high"]])] if len(table) else [])
+    def _ratio_section(self, df: str = "auto") -> Section:
+        table = self.ratios(df=df).drop(columns="p").dropna(how="all") if self._ratio_name else pd.DataFrame()
+        return Section(f"{self._ratio_name.capitalize()}s", [Table(table)] if len(table) else [])
+
+    def _term_section(self, df: str = "auto") -> Section:
+        """Shown only where it says more than the coefficients' own tests."""
+        terms = [column.term for column in self.problem.columns(self.model)] * len(self.likelihood.logits)
+        if len(set(filter(None, terms))) == len(list(filter(None, terms))):
+            return Section("Terms", [])
+        note = "Joint Wald F tests."
+        if any(len(term) > 1 for term in terms):
+            note += " A term in an interaction is averaged over the other factors, with numbers at zero (type III)."
+        return Section("Terms", [Table(_tidied(self.anova(df=df), "num_df", "den_df")), note])
+
+    def _threshold_section(self, df: str = "auto") -> Section:
+        table = self.tidy(df=df, thresholds=True).iloc[len(self._names) :].rename_axis("threshold")
+        table = table.loc[:, ["estimate", "se", "low", "high"]].where(table.se.notna())
+        return Section("Thresholds", [Table(table)] if len(table) else [])
 
     def _random_section(self) -> Section:
+        facts = {"Residual SD": self.sigma, "Dispersion": self.dispersion}
+        parts: list[str | Table | Facts] = [Table(self._random_table())] if self.model.formula.bars else []
+        found = [*((name, value) for name, value in facts.items() if value is not None), *self._variance_facts()]
+        if found:
+            parts.append(Facts(found))
+        if parts and self._tests_are_refitted:
+            parts.append("These are the ML estimates.")
+        return Section("Random effects" if self.model.formula.bars else "Variation", parts)
+
+    def _random_table(self) -> pd.DataFrame:
+        """Each effect's SD, and its correlations with the earlier effects of its block."""
         rows = []
-        for block, covariance in zip(self.problem.blocks(self.model), self.random_cov, strict=True):
-            count, sds = len(self.problem.design.variables.group(block.group).levels), np.sqrt(np.diag(covariance))
-            for index, name in enumerate(self.problem.effect_names(self.model, block)):
-                rows.append([":".join(block.group), f"{count:,}", name, sds[index]])
-        table = pd.DataFrame(rows, columns=["group", "levels", "effect", "sd"])
-        return Section("Random effects", [Table(table)] if rows else [])
+        for block, matrix in zip(self.problem.blocks(self.model), self.random_cov, strict=True):
+            count = len(self.problem.design.variables.group(block.group).levels)
+            covariance = matrix.to_numpy()
+            sds = np.sqrt(np.diag(covariance))
+            for i, name in enumerate(self.problem.effect_names(self.model, block)):
+                pairs = [f"{covariance[i, j] / sds[i] / sds[j]:5.2f}" if sds[i] * sds[j] else "    ." for j in range(i)]
+                rows.append([":".join(block.group), count, name, sds[i], sds[i] ** 2, " ".join(pairs)])
+        table = pd.DataFrame(rows, columns=["group", "levels", "effect", "sd", "variance", "correlations"])
+        return table if table.correlations.any() else table.drop(columns="correlations")
+
+    def _variance_facts(self) -> list[tuple[str, object]]:
+        """ICC and R², where they need no further fit and mean something."""
+        if self.estimate.separated or (self.model.formula.bars and self.likelihood.link == "log"):
+            return []
+        if not self.model.formula.bars:
+            return [("R²", _named(self.r2()))] if self.sigma is not None else []
+        scale = " (latent scale)" * (self.sigma is None)
+        return [(f"ICC{scale}", _named(self.icc().icc)), (f"R²{scale}", _named(self.r2()))]
+
+
+def _named(values: pd.Series) -> str:
+    return ", ".join(f"{name} {value:.3f}" for name, value in values.items())
+
+
+def _tidied(table: pd.DataFrame, *freedoms: str) -> pd.DataFrame:
+    """Degrees of freedom as they read best: left out if infinite, and as integers if whole."""
+    for name in freedoms:
+        known = table[name].dropna()
+        if len(known) and np.isinf(known).all():
+            table = table.drop(columns=name)
+        elif np.allclose(known, known.round(), 0, 1e-3):
+            table = table.assign(**{name: table[name].round()})
+    return table
