@@ -1,5 +1,6 @@
 """Every parameter that has a confidence interval, in one order and under one set of names."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,6 @@ def parameters(fit: Estimates) -> list[Parameter]:
     for block, covariance in enumerate(fit.random_cov):
         names = covariance.index
         found += [Parameter(f"sd({name})", "sd", (block, i)) for i, name in enumerate(names)]
-        pairs = zip(*np.triu_indices(len(names), 1), strict=True)
+        pairs = itertools.combinations(range(len(names)), 2)
         found += [Parameter(f"cor({pair_name(names, i, j)})", "cor", (block, i, j)) for i, j in pairs]
     return found
