@@ -1,28 +1,64 @@
 """The command line. Nothing heavy is imported until the arguments have been accepted."""
 
+import io
 import os
+import shlex
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
-from mixsift.cli.parser import build_parser
+from mixsift.cli.messages import not_understood, say, with_flags
+from mixsift.cli.parser import UsageError, build_parser
 from mixsift.errors import MixsiftError
+
+_REFUSED, _MISUSED, _FAULT, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 70, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    options = vars(build_parser().parse_args(arguments))
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        from mixsift.cli.commands import run
-
-        run(options)
-        sys.stdout.flush()
-    except MixsiftError as error:
-        print(f"mixsift: {error}", file=sys.stderr)
-        return 1
+        namespace, extras = build_parser().parse_known_args(arguments)
+        if extras:
+            raise UsageError(not_understood(extras, namespace.command))
+    except UsageError as error:
+        say(error)
+        return _MISUSED
+    options = vars(namespace) | {"command_line": shlex.join(["mixsift", *arguments])}
+    try:
+        _run(options)
     except KeyboardInterrupt:
-        print("mixsift: interrupted.", file=sys.stderr)
-        return 130
+        say("Interrupted.")
+        return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        return _PIPE_CLOSED
+    except Exception as error:
+        if "traceback" in options:
+            raise
+        return _explain(error, options["command"])
     return 0
+
+
+def _run(options: dict[str, Any]) -> None:
+    from mixsift.cli.commands import run
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        for_scripts = options.get("format", "text") != "text"
+        sys.stdout.reconfigure(errors="replace", **({"encoding": "utf-8", "newline": ""} if for_scripts else {}))
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        run(options)
+    sys.stdout.flush()
+
+
+def _explain(error: Exception, command: str) -> int:
+    if isinstance(error, MixsiftError | OSError):
+        say(with_flags(str(error), command))
+    elif isinstance(error, MemoryError):
+        say("There is not enough memory for this model.")
+    else:
+        say(f"A fault in mixsift stopped it ({type(error).__name__}: {error}). --traceback shows where.")
+        return _FAULT
+    return _REFUSED

@@ -13,6 +13,7 @@ from mixsift.data.checks import Role, doubt
 
 MISSING = frozenset(["", "NA", ".", "N/A", "n/a", "#N/A", "#NULL!", "#DIV/0!", "NaN", "nan", "NULL", "null", "<NA>"])
 _GROUPING = {".": ",'’ \xa0\u2009\u202f", ",": ".'’ \xa0\u2009\u202f"}
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．＋－", "0123456789.+-")
 _CODE = r"^(0\d+|\d{16,})$"
 
 
@@ -60,8 +61,12 @@ class _Column:
         is_missing = pc.is_in(distinct, pa.array([*MISSING, *conventions.missing(name)], distinct.type))
         self.missing_found = distinct.filter(is_missing).to_pylist()
         self.texts = distinct.filter(pc.invert(is_missing))
+        self.spelt = self.texts
+        """The texts as numbers would be spelt, with ASCII for full-width digits."""
+        if pc.any(pc.match_substring_regex(self.texts, "[０-９]")).as_py():
+            self.spelt = pa.array([text.translate(_FULL_WIDTH) for text in self.texts.to_pylist()], distinct.type)
         marks = "" if name in conventions.as_text else conventions.decimal or ".,"
-        self.marks = [mark for mark in marks if _matches(self.texts, _number_pattern(mark)).all()]
+        self.marks = [mark for mark in marks if _matches(self.spelt, _number_pattern(mark)).all()]
 
     def convert(self, certain: set[str], spellings: set[str]) -> pd.Series:
         """`certain` holds the decimal marks, and `spellings` the missing values, that other columns prove."""
@@ -77,36 +82,34 @@ class _Column:
         marked = self._matching("[.,]")
         mark = self._settle_mark(marked, certain) if marked and len(self.marks) == 2 else self.marks[0]
         if mark is None:
-            message = "Its mark may separate thousands or decimals. Give the decimal mark with decimal= or --decimal."
+            message = "Its mark may separate thousands or decimals. Give the decimal mark with decimal=."
             self.doubt = marked[0], ["variable"], message
             return self._expand(self.texts)
         return self._numbers(mark)
 
     def _matching(self, pattern: str) -> list[str]:
         """The first text that matches, in a list."""
-        return self.texts.filter(pc.match_substring_regex(self.texts, pattern))[:1].to_pylist()
+        return self.texts.filter(pc.match_substring_regex(self.spelt, pattern))[:1].to_pylist()
 
     def _settle_mark(self, marked: list[str], certain: set[str]) -> str | None:
         """The decimal mark of values such as 1,234 or 1.234, if the rest of the file gives it away."""
         seen, delimiter = "," if "," in marked[0] else ".", self.conventions.delimiter
         if seen == "." and delimiter == ",":
-            return "."
+            return None if certain == {","} else "."
         if len(certain) == 1:
             return next(iter(certain))
         always_marked = _matches(self.texts, f"[{seen}]").all()
         return seen if always_marked and not certain and (seen == ",") == (delimiter == ";") else None
 
     def _numbers(self, mark: str) -> pd.Series:
-        plain = pc.replace_substring_regex(self.texts, f"^[+]|[{_GROUPING[mark]}]", "")
+        plain = pc.replace_substring_regex(self.spelt, f"^[+]|[{_GROUPING[mark]}]", "")
         plain = pc.replace_substring(pc.replace_substring(plain, "−", "-"), mark, ".")
         numbers = plain.cast(pa.int64() if _matches(plain, r"^-?\d{1,15}$").all() and len(plain) else pa.float64())
         # Codes such as 1.1 and 1.10 are one number and two groups.
         tenths = plain.filter(pc.match_substring_regex(plain, r"\.\d*[1-9]0$"))
         twins = tenths.filter(pc.is_in(pc.utf8_rtrim(tenths, "0"), plain))[:1].to_pylist()
         if twins:
-            message = (
-                f"The file spells it both so and as {twins[0]}. If they differ, read it with factors= or --factor."
-            )
+            message = f"The file spells it both so and as {twins[0]}. If they differ, read it with factors=."
             self.doubt = float(twins[0]), ["group"], message
         return self._expand(numbers)
 
@@ -120,7 +123,7 @@ class _Column:
             if keep is None and "NA" not in spellings and all(map(_is_initials, self.texts[:300].to_pylist())):
                 message = (
                     "Among these codes it may be a label, as for North America, or a missing value. "
-                    "Say which with keep_na=True or False, or with --keep-na or --no-keep-na."
+                    "Say which with keep_na=True or keep_na=False."
                 )
                 keep, self.doubt = True, ("NA", ["variable", "group"], message)
             if keep:

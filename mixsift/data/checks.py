@@ -23,9 +23,11 @@ NO_ANSWER = re.compile(
     r"|(do not|don.?t) know|not (applicable|available|answered|asked|recorded|stated|known))?\W*"
 )
 _BAND = re.compile(r"\s*([<>≤≥]=?\s*\d+|\d+\s*(\+|plus|(or|and) \w+|(-|–|to)\s*\d+))\s*")
-_QUANTITY = re.compile(r"[-−(]?[$€£¥]\s?[-−]?\d[\d.,\s]*\)?|[-+−]?\d[\d.,\s]*([%€]|\s\D{1,8}|[kmcµ]?[gmls])")
+_QUANTITY = re.compile(
+    r"[-−]?[$€£¥(<>~'][$€£¥\s]?[-−]?\d[\d.,\s]*[)']?|[-+−]?\d[\d.,\s]*([-%€]|\s\D{1,8}|[kmcµ]?[gmls])"
+)
 _DATE = re.compile(r"(\d{1,4}([-/.])\w{1,3}\2\d{1,4}|\d\d?:\d\d)([ T:].*)?")
-_STARTS_AS_NUMBER = re.compile(r"\0[-+−.,($€£¥\s]*\d")
+_STARTS_AS_NUMBER = re.compile(r"\0[-+−.,(<>~'$€£¥\s]*\d")
 _SPACES = re.compile(r"(?<![\d\s])\s+|\s+(?![\d\s])")
 
 
@@ -77,8 +79,8 @@ def _check_numbers(series: pd.Series) -> None:
         others = sum(count for _, count in words) - 1
         raise MixsiftError(
             f"Column {series.name!r} holds numbers, but has {_where(series, stray)}"
-            f"{f' and text in {others:,} more' * (others > 0)}. Correct it or make it missing "
-            f"(missing= or --missing, when reading a file), or {as_labels}."
+            f"{f' and text in {others:,} more' * (others > 0)}. Correct it, or make it missing "
+            f"(with missing= when reading a file), or {as_labels}."
         )
     if not words and len(numbers) > (MANY_CODES if all(text.isdigit() for text in numbers) else MANY_LEVELS):
         raise MixsiftError(
@@ -87,7 +89,7 @@ def _check_numbers(series: pd.Series) -> None:
         )
     for pattern, kind in ((_QUANTITY, "numbers with a unit or symbol"), (_DATE, "dates or times")):
         matches = [text for text, _ in words if pattern.fullmatch(text)]
-        if len(matches) > max(MANY_LEVELS, len(cells) / 2):
+        if matches and len(matches) + len(numbers) > max(MANY_LEVELS, len(cells) / 2):
             raise MixsiftError(
                 f"Column {series.name!r} holds {kind}, such as {_where(series, matches[0])}, and would become a "
                 f"factor with {len(cells):,} levels. Convert it to plain numbers, or {as_labels}."
@@ -96,7 +98,7 @@ def _check_numbers(series: pd.Series) -> None:
 
 def _stray_word(words: list[tuple[str, int]], n_numbers: int, n_rows: int) -> str | None:
     """The word that does not belong, unless words and numbers read as a set of labels such as 0, 1, 2, 3+."""
-    if n_numbers > max(MANY_LEVELS, len(words)):
+    if n_numbers > MANY_LEVELS:
         return words[0][0]
     unbanded = [(text, count) for text, count in words if not _BAND.fullmatch(text)]
     rows = sum(count for _, count in unbanded)

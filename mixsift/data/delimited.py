@@ -26,17 +26,18 @@ _DELIMITERS = "\t;|,"
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def read_delimited(path: Path, encoding: str | None, delimiter: str | None) -> tuple[Grid, str]:
-    """The file's rows, and the delimiter that separates their values."""
-    text = _decode(_DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes()), encoding)
+def read_delimited(path: Path, encoding: str | None, delimiter: str | None) -> tuple[Grid, str, list[str]]:
+    """The file's rows, the delimiter that separates their values, and a note of the encoding if that was a guess."""
+    text, guess = _decode(_DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes()), encoding)
     lines = io.StringIO(text, newline=None).readlines()
     delimiter = _find_delimiter(lines) if delimiter is None else _NAMED.get(delimiter, delimiter)
     if len(delimiter) != 1:
         raise MixsiftError(f"The delimiter must be one character, 'tab' or 'space', not {delimiter!r}.")
-    return Grid(_numbered_rows(lines, delimiter)), delimiter
+    notes = [f"Read as {guess} text. If letters look wrong, give the encoding with encoding=."] * bool(guess)
+    return Grid(_numbered_rows(lines, delimiter)), delimiter, notes
 
 
-def _decode(raw: bytes, encoding: str | None) -> str:
+def _decode(raw: bytes, encoding: str | None) -> tuple[str, str]:
     if encoding is None:
         # A table is not prose, so no reading is too untidy; and other text is seldom valid UTF-8 by chance.
         matches = from_bytes(raw, chunk_size=8192, threshold=1.0, cp_isolation=ENCODINGS, preemptive_behaviour=False)
@@ -46,11 +47,11 @@ def _decode(raw: bytes, encoding: str | None) -> str:
         if match is None:
             raise MixsiftError(
                 "It is not text in UTF-8, UTF-16, Windows-1252 or GB18030. If it is text, give its encoding with "
-                "encoding= or --encoding; if not, give it the extension of its format."
+                "encoding=; if not, give it the extension of its format."
             )
-        return str(match)
+        return str(match), "" if str(match).isascii() or match.encoding.startswith("utf") else match.encoding
     try:
-        return raw.decode(encoding)
+        return raw.decode(encoding), ""
     except LookupError:
         raise MixsiftError(f"There is no encoding {encoding!r}.") from None
     except UnicodeDecodeError as error:

@@ -119,7 +119,7 @@ def _find_header(head: list[list[str]], numeric: list[int], first_line: int) -> 
     if not any(words[:end]):
         raise MixsiftError(
             f"It has no row of column names: line {first_line} looks like data. Add names above the data, or say "
-            "which line holds them with header= or --header."
+            "which line holds them with header=."
         )
 
     def likeness(index: int) -> tuple[bool, int, int, int]:

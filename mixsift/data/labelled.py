@@ -92,7 +92,7 @@ def read_r(path: Path, encoding: str | None, name: str | int | None) -> Coded:
     if not frames:
         raise MixsiftError("It holds no data frame.")
     if name is None and len(frames) > 1:
-        raise MixsiftError(f"It holds {len(frames)} data frames: {listing(frames)}. Choose one with sheet= or --sheet.")
+        raise MixsiftError(f"It holds {len(frames)} data frames: {listing(frames)}. Choose one with sheet=.")
     if name is not None and name not in frames:
         raise unknown("data frame", name, frames)
     frame = frames[str(name)] if name else next(iter(frames.values()))
@@ -123,8 +123,8 @@ def apply_labels(frame: pd.DataFrame, name: str, value_labels: ValueLabels, *, i
     ):
         code = next((each for each in labelled if NO_ANSWER.fullmatch(names[each])), labelled[-1])
         message = (
-            f"The file labels that value {names[code]!r}, and gives others no label. Make it missing (missing= or "
-            "--missing), read the column as labels (factors= or --factor), or write as.numeric(...) around its name."
+            f"The file labels that value {names[code]!r}, and gives others no label. Make it missing (missing=)"
+            ", read the column as labels (factors=), or write as.numeric(...) around its name."
         )
         doubt(frame, name, code, ["variable"], message)
 

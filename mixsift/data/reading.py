@@ -69,16 +69,16 @@ def read(
         if suffix in (*READSTAT, *R_FILES, *_ARROW):
             frame, value_labels = _read_typed(file, encoding, sheet, Path(catalog) if catalog else None)
         else:
-            is_text = suffix not in _WORKBOOKS
-            grid, mark = (
-                read_delimited(file, encoding, delimiter) if is_text else (read_sheet(file, sheet, decimal or "."), ",")
-            )
-            table = find_table(grid, header, delimited=is_text)
+            if suffix in _WORKBOOKS:
+                grid, mark, notes = read_sheet(file, sheet, decimal or "."), ",", list[str]()
+            else:
+                grid, mark, notes = read_delimited(file, encoding, delimiter)
+            table = find_table(grid, header, delimited=suffix not in _WORKBOOKS)
             conventions = Conventions(declared.missing_in, keep_na, decimal, mark, declared.categorical)
             frame, value_labels = to_frame(table.names, table.columns, conventions), {}
             frame.index = frame.index if table.row_names is None else table.row_names
-            if table.notes:
-                frame.attrs["notes"] = table.notes
+            if notes or table.notes:
+                frame.attrs["notes"] = notes + table.notes
     except MixsiftError as error:
         raise MixsiftError(f"Cannot read {file}. {error}") from None
     except Exception as error:  # Each format's library has its own errors for a damaged file.

@@ -36,7 +36,7 @@ def _choose(book: CalamineWorkbook, sheet: str | int | None) -> CalamineSheet:
     tables = [each for each in shown if each.width > 1 and each.height > 2] or [each for each in shown if each.height]
     if len(tables) > 1:
         sizes = listing(f"{each.name!r} ({each.height:,} rows)" for each in tables)
-        raise MixsiftError(f"It has {len(tables)} sheets with tables: {sizes}. Choose one with sheet= or --sheet.")
+        raise MixsiftError(f"It has {len(tables)} sheets with tables: {sizes}. Choose one with sheet=.")
     if not tables:
         raise MixsiftError("It is empty.")
     return tables[0]
@@ -44,5 +44,7 @@ def _choose(book: CalamineWorkbook, sheet: str | int | None) -> CalamineSheet:
 
 def _text(cell: object, decimal: str) -> str:
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0").replace(".", decimal)
+        text = repr(cell).removesuffix(".0")
+        # A fourth decimal tells the number 1.234 from the text 1.234, whose point may separate thousands.
+        return (text + "0" * (text[-4:-3] == "." and "e" not in text)).replace(".", decimal)
     return str(cell).upper() if isinstance(cell, bool) else str(cell)

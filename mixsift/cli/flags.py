@@ -1,0 +1,181 @@
+"""The flags, in the groups that `--help` shows.
+
+A flag's `dest` is the name of the Python argument, and a flag that is not given is not passed, so the defaults are
+those of the Python calls.
+"""
+
+from argparse import BooleanOptionalAction
+from typing import Any, NamedTuple
+
+from mixsift.cli import values
+
+
+class Flag(NamedTuple):
+    name: str
+    settings: dict[str, Any]
+
+    @property
+    def dest(self) -> str:
+        return str(self.settings.get("dest", self.name[2:].replace("-", "_")))
+
+
+class Group(NamedTuple):
+    title: str
+    flags: list[Flag]
+
+
+def _value(name: str, metavar: str, help: str, **settings: Any) -> Flag:
+    return Flag(name, {"metavar": metavar, "help": help, **settings})
+
+
+def _repeated(name: str, metavar: str, help: str, **settings: Any) -> Flag:
+    return _value(name, metavar, help, **{"action": "append", **settings})
+
+
+def _list(name: str, metavar: str, help: str, **settings: Any) -> Flag:
+    return _value(name, metavar, help, **{"action": "extend", "type": values.items, **settings})
+
+
+def _switch(name: str, help: str, **settings: Any) -> Flag:
+    return Flag(name, {"action": "store_true", "help": help, **settings})
+
+
+def _either(name: str, help: str) -> Flag:
+    return _switch(name, help, action=BooleanOptionalAction)
+
+
+_WEIGHTS = _value("--weights", "COLUMN", "precisions, binomial trials or frequencies, according to the family")
+_FAMILIES = "gaussian, binomial, ordinal, multinomial, poisson, negbin, negbin1 or genpoisson, as in 'binomial(probit)'"
+_RESPONSE = [
+    _WEIGHTS,
+    _value("--event", "LEVEL", "the event of a two-valued response (default: 1, TRUE or the second level)"),
+    _switch("--correlated-logits", "let a multinomial model's logits share one block of random effects"),
+]
+
+FAMILY = Group("model", [_value("--family", "NAME", f"{_FAMILIES} (default: from the response)"), *_RESPONSE])
+MODEL = Group("model", [*FAMILY.flags, _either("--reml", "whether a gaussian model uses REML (default: it does)")])
+MODELS = Group(
+    "models",
+    [_list("--family", "A,B", f"{_FAMILIES}; 'binomial(*)', 'ordinal(*)' and count try several"), *_RESPONSE],
+)
+SPACE = Group(
+    "candidates",
+    [
+        _list("--keep", "TERMS", "terms that every candidate has"),
+        _value("--max-terms", "N", "the most fixed terms in a candidate", type=int),
+        _repeated("--exclusive", "TERMS", "terms of which a candidate has at most one", type=values.items),
+        _repeated("--together", "TERMS", "terms of which a candidate has all or none", type=values.items),
+        _value("--correlations", "HOW", "'both' tries each random term correlated and uncorrelated"),
+        _either("--marginality", "whether interactions and slopes need their lower-order terms (default: they do)"),
+    ],
+)
+SEARCH = Group(
+    "search",
+    [
+        _value("--criterion", "NAME", "aic (default), aicc, bic or hqic; with PyMC, loo (default) or waic"),
+        _value("--top", "K", "find only the best K candidates, by pruning", type=values.count),
+        _value("--time-limit", "SECONDS", "stop then, and show what has been found as unproven", type=values.number),
+        _value("--n-jobs", "N", "threads (default: one for each core)", type=int),
+        _value("--scheduler", "ADDRESS", "fit on the Dask cluster with this scheduler", dest="executor"),
+        _value("--checkpoint", "FILE", "record scores here as they come, and resume from them"),
+        _either("--progress", "whether a progress bar shows on standard error (default: in a terminal)"),
+    ],
+)
+CONCLUSIONS = Group(
+    "conclusions",
+    [
+        _value("--rows", "N", "how many candidates the text shows (default: 10)", type=values.count),
+        _switch("--importance", "add the weight behind each term and family"),
+        _switch("--average", "add the model-averaged coefficients"),
+        _value("--stability", "N", "repeat the search on N cluster-bootstrap samples", type=values.count),
+        _value("--confidence-set", "LEVEL", "show only the best models, to this weight", type=values.number),
+        _value("--significant", "ALPHA", "show only models whose terms all have p below this", type=values.number),
+    ],
+)
+BACKEND = Group(
+    "backend",
+    [
+        _value("--backend", "NAME", "auto (default), laplace, quadrature, pymc or statsmodels"),
+        _value("--points", "N", "quadrature: points in each dimension", type=values.count),
+        _value("--draws", "N", "pymc: draws in each chain", type=values.count),
+        _value("--tune", "N", "pymc: tuning steps in each chain", type=values.count),
+        _value("--chains", "N", "pymc: chains", type=values.count),
+        _value("--seed", "N", "the seed of pymc and of --stability", type=int),
+        _repeated(
+            "--prior",
+            "TERM=PRIOR",
+            "pymc: a term's prior, as in 'age=normal(0, 1)'",
+            type=values.named_text,
+            dest="priors",
+        ),
+    ],
+)
+CURVES = Group(
+    "curves",
+    [
+        _list("--curve", "A,B", "one curve to fit; or several, or a class, to rank (default: all)", dest="curves"),
+        _value("--criterion", "NAME", "aicc (default), aic, bic or hqic"),
+        _value("--loss", "NAME", "ls for least squares (default), or lad for least absolute deviations"),
+        _value("--weights", "COLUMN", "each row's precision"),
+        _list("--start", "NAME=X,...", "starting values, which are never needed", type=values.named_numbers),
+        _list("--bounds", "NAME=LOW:HIGH,...", "bounds; either end may be left out", type=values.named_ranges),
+        _value("--by", "COLUMN", "one fit for each group"),
+    ],
+)
+COLUMNS = Group(
+    "columns",
+    [
+        _list("--factor", "COLUMNS", "columns that hold labels, whatever they look like", dest="factors"),
+        _repeated("--levels", "COLUMN=A,B,...", "a factor's levels, the reference first", type=values.named_items),
+        _repeated(
+            "--ordered",
+            "COLUMN[=A,B,...]",
+            "an ordered factor, lowest level first",
+            type=values.name_with_optional_items,
+        ),
+        _repeated(
+            "--reference",
+            "[COLUMN=]LEVEL",
+            "a factor's reference level; without COLUMN, a nominal response's",
+            type=values.value_with_optional_name,
+        ),
+        _repeated(
+            "--missing", "[COLUMN=]A,B,...", "more values that mean missing", type=values.items_with_optional_name
+        ),
+    ],
+)
+FILE = Group(
+    "reading the file (each is found from the file unless given)",
+    [
+        _value("--encoding", "NAME", "such as utf-8, cp1252 or gb18030"),
+        _value("--delimiter", "CHARACTER", "the character between values, or tab or space"),
+        _value("--decimal", "MARK", "the decimal mark: . or ,"),
+        _value("--header", "LINE", "the line of the column names, from 1", type=values.count),
+        _value("--sheet", "NAME", "an Excel sheet's name or number, or a data frame in an RData file"),
+        _value("--catalog", "FILE", "a SAS format catalog"),
+        _either("--keep-na", "whether NA is a label in columns of labels"),
+    ],
+)
+FORMAT = Group(
+    "output",
+    [Flag("--format", {"choices": ["text", "json", "csv"], "help": "what standard output gets (default: text)"})],
+)
+OUTPUT = Group(
+    "output",
+    [
+        *FORMAT.flags,
+        _value("--table", "NAME", "the one table for --format csv or --export (default: the main one)"),
+        _value("--report", "FILE", "write a self-contained HTML report"),
+        _value("--title", "TEXT", "the report's title"),
+        _value("--export", "FILE", "write the tables to an .xlsx file, or one table to a .csv file"),
+        _value("--save", "FILE", "save the result, for 'mixsift show' and mixsift.load"),
+    ],
+)
+COUNT = _switch("--count", "print only how many there are")
+RANKING_BY_PYMC = Group(
+    "ranking by pymc",
+    [
+        _value("--screen", "K", "sample only the best K candidates by AIC", type=values.count),
+        _value("--leave-out", "UNIT", "what LOO leaves out: row, a grouping factor, or auto (default)"),
+    ],
+)

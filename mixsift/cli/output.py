@@ -1,0 +1,118 @@
+"""A result as text, JSON or CSV on standard output, and as files."""
+
+import json
+import math
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from mixsift import __version__
+from mixsift.cli.inputs import Options
+from mixsift.errors import MixsiftError, unknown
+from mixsift.report.document import Section, flat
+from mixsift.report.export import export, to_csv
+from mixsift.report.presentable import tables_in
+from mixsift.report.text import render
+
+_INPUTS, _DESTINATIONS = ("data", "result"), ("checkpoint", "save", "export", "report")
+_ATTRIBUTES = (
+    *("formula", "family", "curve", "method", "criterion", "status", "note", "singular", "proven"),
+    *("nobs", "n_dropped", "n_candidates", "n_fitted", "n_params", "loglik", "aic", "aicc", "bic", "hqic", "objective"),
+    *("coef", "params", "se", "thresholds", "random_sd", "sigma", "dispersion", "best"),
+)
+
+
+class Outcome(NamedTuple):
+    result: Any
+    sections: Sequence[Section]
+    """What the text shows."""
+    more: Sequence[Section] = ()
+    """Those of `sections` that are not the result's own."""
+
+    @classmethod
+    def of(cls, result: Any) -> Self:
+        return cls(result, result.sections())
+
+
+def check_destinations(options: Options) -> None:
+    """Refuse, before a long search, a file that could not be written or that would replace another."""
+    taken = {Path(options[name]).expanduser().resolve(): "the input" for name in _INPUTS if name in options}
+    for name in filter(options.__contains__, _DESTINATIONS):
+        path = Path(options[name]).expanduser().resolve()
+        if path in taken:
+            raise MixsiftError(f"--{name} {options[name]} would overwrite {taken[path]}.")
+        if path.is_dir() or not path.parent.is_dir():
+            reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+            raise MixsiftError(f"Cannot write {options[name]}: {reason}.")
+        taken[path] = f"the file of --{name}"
+    if "export" in options and Path(options["export"]).suffix.lower() not in (".csv", ".xlsx"):
+        raise MixsiftError(f"Cannot export to {options['export']}: the name must end in .csv or .xlsx.")
+    if "table" in options and "export" not in options and options.get("format") != "csv":
+        raise MixsiftError("--table needs --format csv or --export.")
+    if "title" in options and "report" not in options:
+        raise MixsiftError("--title needs --report.")
+
+
+def deliver(outcome: Outcome, options: Options) -> None:
+    """Print the result and write its files. A reader that closes the pipe early costs no file."""
+    result, form = outcome.result, options.get("format", "text")
+    try:
+        tables = result.tables() | tables_in(outcome.more) if form != "text" or "export" in options else {}
+        if "table" in options and options["table"].lower() not in tables:
+            raise unknown("table", options["table"], tables)
+        chosen = {name: tables[name] for name in [options["table"].lower()]} if "table" in options else tables
+        try:
+            facts = _attributes(result) if form == "json" else {}
+            print_as(options, outcome.sections, chosen if form == "csv" else tables, facts)
+        finally:
+            if "export" in options:
+                export(chosen, options["export"])
+    finally:
+        if "save" in options:
+            result.save(options["save"])
+        if "report" in options:
+            result.report(options["report"], title=options.get("title"), command=options["command_line"])
+
+
+def print_as(
+    options: Options, sections: Sequence[Section], tables: Mapping[str, pd.DataFrame], facts: Mapping[str, Any]
+) -> None:
+    """Print `sections` as text, the first of `tables` as CSV, or `facts`, `tables` and the paragraphs as JSON."""
+    match options.get("format", "text"):
+        case "text":
+            print(render(sections, shutil.get_terminal_size((160, 24)).columns))
+        case "csv":
+            sys.stdout.write(to_csv(next(iter(tables.values()))))
+        case "json":
+            notes = [part for section in sections for part in section.parts if isinstance(part, str)]
+            document = {"mixsift": __version__, **facts, "tables": tables, "notes": notes}
+            print(json.dumps(_plain(document), indent=1, allow_nan=False))
+    sys.stdout.flush()
+
+
+def _attributes(result: Any) -> dict[str, Any]:
+    found = {name: getattr(result, name) for name in _ATTRIBUTES if hasattr(result, name)}
+    return found | ({"best": _attributes(found["best"])} if "best" in found else {})
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's types. What is not a finite number is null."""
+    match value:
+        case str() | bool() | int() | None:
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case np.generic():
+            return _plain(value.item())
+        case pd.DataFrame():
+            return _plain(flat(value).to_dict("records"))
+        case Mapping() | pd.Series():
+            return {str(name): _plain(each) for name, each in value.items()}
+        case list() | tuple():
+            return [_plain(each) for each in value]
+    return None if value is pd.NA else str(value)
