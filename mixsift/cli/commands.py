@@ -1,5 +1,6 @@
 """From parsed flags to the Python calls."""
 
+import ast
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from mixsift.cli.values import one_or_list
 from mixsift.data.checks import check_column
 from mixsift.data.frames import labels
 from mixsift.errors import MixsiftError, listing
+from mixsift.formulas.expressions import IMPLICIT, Expression
 from mixsift.report.document import Section, Table
 from mixsift.report.text import cell
 
@@ -21,7 +23,7 @@ def run(options: Options) -> None:
     if options["command"] in _LISTINGS:
         _LISTINGS[options["command"]](options)
     else:
-        output.check_destinations(options)
+        output.check_requests(options)
         output.deliver(_ANALYSES[options["command"]](options), options)
 
 
@@ -39,19 +41,24 @@ def _select(options: Options) -> output.Outcome:
 
 def _conclude(ranking: Any, options: Options) -> output.Outcome:
     """The view of a ranking that the flags ask for, and the conclusions from that view."""
-    more = []
+    more, rows = [], options.get("rows", 10)
+
+    def only(*names: str) -> Options:
+        return {name: options[name] for name in names if name in options}
+
     if "stability" in options:
-        settings = {name: options[name] for name in ("seed", "n_jobs", "progress") if name in options}
-        more += ranking.stability(options["stability"], **settings).sections()
+        settings = only("seed", "cluster", "level", "n_jobs", "progress")
+        more += ranking.stability(options["stability"], **settings).sections(rows)
     if "significant" in options:
-        ranking = ranking.significant(options["significant"])
+        ranking = ranking.significant(options["significant"], **only("n_jobs"))
     if "confidence_set" in options:
         ranking = ranking.confidence_set(options["confidence_set"])
-    if "average" in options:
-        more[:0] = ranking.average().sections()
+    if only("average", "average_family"):
+        family = options.get("average_family", ranking.best.family if len(ranking.problem.families) > 1 else None)
+        more[:0] = ranking.average(family=family, **only("level", "n_jobs")).sections()
     if "importance" in options:
         more.insert(0, Section("Importance", [Table(ranking.importance()), f"Candidates: {ranking.scope}."]))
-    return output.Outcome(ranking, [*ranking.sections(options.get("rows", 10)), *more], more)
+    return output.Outcome(ranking, [*ranking.sections(rows), *more], more)
 
 
 def _fit(options: Options) -> output.Outcome:
@@ -65,7 +72,27 @@ def _build_up(options: Options) -> output.Outcome:
 
 
 def _curve(options: Options) -> output.Outcome:
-    raise MixsiftError("TODO")
+    from mixsift.curves.catalogue import CLASSES
+
+    formula, data, arguments = options["formula"], data_of(options), given(options, flags.CURVES)
+    curves = arguments.pop("curves", [])
+    if len(curves) > 1 or {"all", *CLASSES}.intersection(curves) or not (curves or _has_parameters(formula, data)):
+        for name in arguments.keys() & {"start", "bounds", "by"}:
+            raise MixsiftError(f"--{name} is for one curve. Name it with --curve, or write it out in the formula.")
+        return output.Outcome.of(ms.select_curve(formula, data, one_or_list(curves or ["all"]), **arguments))
+    if "criterion" in arguments:
+        raise MixsiftError("--criterion ranks several curves, and this is one.")
+    arguments |= {name: dict(arguments[name]) for name in ("start", "bounds") if name in arguments}
+    return output.Outcome.of(ms.fit_curve(formula, data, *curves, **arguments))
+
+
+def _has_parameters(formula: str, data: pd.DataFrame) -> bool:
+    """Whether a formula writes its curve out, and does not just name the predictor."""
+    _, tilde, right = formula.partition("~")
+    expression = Expression.of(right.strip()) if tilde and right.strip() else None
+    if expression is None or isinstance(expression.tree, ast.Name):
+        return False
+    return any(name not in data and name not in IMPLICIT for name in expression.columns)
 
 
 def _show(options: Options) -> output.Outcome:

@@ -45,6 +45,7 @@ def _either(name: str, help: str) -> Flag:
 
 
 _WEIGHTS = _value("--weights", "COLUMN", "precisions, binomial trials or frequencies, according to the family")
+_SEED = _value("--seed", "N", "the seed of pymc and of --stability (default: 0)", type=int)
 _FAMILIES = "gaussian, binomial, ordinal, multinomial, poisson, negbin, negbin1 or genpoisson, as in 'binomial(probit)'"
 _RESPONSE = [
     _WEIGHTS,
@@ -87,7 +88,10 @@ CONCLUSIONS = Group(
         _value("--rows", "N", "how many candidates the text shows (default: 10)", type=values.count),
         _switch("--importance", "add the weight behind each term and family"),
         _switch("--average", "add the model-averaged coefficients"),
+        _value("--average-family", "NAME", "the family to average within (default: the winner's)"),
         _value("--stability", "N", "repeat the search on N cluster-bootstrap samples", type=values.count),
+        _value("--cluster", "COLUMN", "what --stability resamples (default: the outermost groups)"),
+        _value("--level", "SHARE", "the coverage of their intervals (default: 0.95)", type=values.number),
         _value("--confidence-set", "LEVEL", "show only the best models, to this weight", type=values.number),
         _value("--significant", "ALPHA", "show only models whose terms all have p below this", type=values.number),
     ],
@@ -100,7 +104,7 @@ BACKEND = Group(
         _value("--draws", "N", "pymc: draws in each chain", type=values.count),
         _value("--tune", "N", "pymc: tuning steps in each chain", type=values.count),
         _value("--chains", "N", "pymc: chains", type=values.count),
-        _value("--seed", "N", "the seed of pymc and of --stability", type=int),
+        _SEED,
         _repeated(
             "--prior",
             "TERM=PRIOR",
@@ -119,7 +123,7 @@ CURVES = Group(
         _value("--weights", "COLUMN", "each row's precision"),
         _list("--start", "NAME=X,...", "starting values, which are never needed", type=values.named_numbers),
         _list("--bounds", "NAME=LOW:HIGH,...", "bounds; either end may be left out", type=values.named_ranges),
-        _value("--by", "COLUMN", "one fit for each group"),
+        _list("--by", "COLUMNS", "one fit for each group"),
     ],
 )
 COLUMNS = Group(
@@ -171,6 +175,7 @@ OUTPUT = Group(
         _value("--save", "FILE", "save the result, for 'mixsift show' and mixsift.load"),
     ],
 )
+RESAMPLING = Group("resampling", [_SEED])
 COUNT = _switch("--count", "print only how many there are")
 RANKING_BY_PYMC = Group(
     "ranking by pymc",

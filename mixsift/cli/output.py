@@ -39,8 +39,8 @@ class Outcome(NamedTuple):
         return cls(result, result.sections())
 
 
-def check_destinations(options: Options) -> None:
-    """Refuse, before a long search, a file that could not be written or that would replace another."""
+def check_requests(options: Options) -> None:
+    """Refuse now what would fail after a long search, and a file that would replace another."""
     taken = {Path(options[name]).expanduser().resolve(): "the input" for name in _INPUTS if name in options}
     for name in filter(options.__contains__, _DESTINATIONS):
         path = Path(options[name]).expanduser().resolve()
@@ -54,8 +54,12 @@ def check_destinations(options: Options) -> None:
         raise MixsiftError(f"Cannot export to {options['export']}: the name must end in .csv or .xlsx.")
     if "table" in options and "export" not in options and options.get("format") != "csv":
         raise MixsiftError("--table needs --format csv or --export.")
-    if "title" in options and "report" not in options:
-        raise MixsiftError("--title needs --report.")
+    for name, needed in (("title", "report"), ("cluster", "stability")):
+        if name in options and needed not in options:
+            raise MixsiftError(f"--{name} needs --{needed}.")
+    for name in ("level", "confidence_set", "significant"):
+        if not 0 < options.get(name, 0.5) < 1:
+            raise MixsiftError(f"{name}= must lie between 0 and 1, not {options[name]:g}.")
 
 
 def deliver(outcome: Outcome, options: Options) -> None:

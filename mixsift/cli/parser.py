@@ -78,7 +78,7 @@ COMMANDS = {
     "show": Command(
         "show, report or export a saved result",
         {"result": {"metavar": "RESULT", "help": "a file written by --save"}},
-        [flags.CONCLUSIONS, flags.OUTPUT],
+        [flags.CONCLUSIONS, flags.RESAMPLING, flags.OUTPUT],
         ["show search.mixsift --importance --report search.html"],
     ),
 }

@@ -11,7 +11,7 @@ from mixsift.errors import MixsiftError, listing, unknown
 def read_sheet(path: Path, sheet: str | int | None, decimal: str) -> Grid:
     """The sheet's cells as text, with `decimal` as the mark in those that are numbers."""
     with path.open("rb") as file:
-        found = _choose(CalamineWorkbook.from_filelike(file), sheet)
+        found = _choose(CalamineWorkbook.from_filelike(file), sheet, merges=path.suffix.lower() != ".ods")
     rows = [[_text(cell, decimal) for cell in row] for row in found.to_python(skip_empty_area=False)]
     for (top, left), (bottom, _) in found.merged_cell_ranges or []:
         # A cell merged down several rows holds its value for each of them.
@@ -20,16 +20,16 @@ def read_sheet(path: Path, sheet: str | int | None, decimal: str) -> Grid:
     return Grid(enumerate(rows, 1))
 
 
-def _choose(book: CalamineWorkbook, sheet: str | int | None) -> CalamineSheet:
+def _choose(book: CalamineWorkbook, sheet: str | int | None, *, merges: bool) -> CalamineSheet:
     names = book.sheet_names
     if sheet is not None:
         by_number = {str(number): name for number, name in enumerate(names, 1)}
         name = sheet if sheet in names else by_number.get(str(sheet))
         if name is None:
             raise unknown("sheet", sheet, names)
-        return book.get_sheet_by_name(str(name))
+        return book.get_sheet_by_name(str(name), load_merged_cells=merges)
     shown = [
-        book.get_sheet_by_name(each.name)
+        book.get_sheet_by_name(each.name, load_merged_cells=merges)
         for each in book.sheets_metadata
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
     ]
