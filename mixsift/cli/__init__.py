@@ -45,8 +45,9 @@ def _run(options: dict[str, Any]) -> None:
     from mixsift.cli.commands import run
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        for_scripts = options.get("format", "text") != "text"
-        sys.stdout.reconfigure(errors="replace", **({"encoding": "utf-8", "newline": ""} if for_scripts else {}))
+        if options.get("format", "text") != "text":
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        sys.stdout.reconfigure(errors="replace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         run(options)

@@ -49,7 +49,8 @@ def data_of(options: Options) -> pd.DataFrame:
 
 def model_arguments(options: Options) -> Options:
     """The `backend` and `reference` arguments, which several flags make up."""
-    found = {"reference": level for name, level in options.get("reference", ()) if not name}
+    references = dict(options.get("reference", ()))
+    found = {"reference": references[None]} if None in references else {}
     settings = given(options, flags.BACKEND, flags.RANKING_BY_PYMC)
     name = settings.pop("backend", "quadrature" if "points" in settings else "auto").lower()
     if "stability" in options and name != "pymc":
