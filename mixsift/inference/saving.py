@@ -13,7 +13,7 @@ from mixsift.formulas.variables import Functions
 from mixsift.inference.standins import recorded_calls, restored_functions
 from mixsift.storage.values import scalar
 
-_ESTIMATES = {"posterior": "mixsift.backends.bayes.posterior:Posterior"}
+_ESTIMATES = {"posterior": "mixsift.backends.bayes.draws:PosteriorEstimate"}
 """The kinds of `Estimate` that hold more than the plain one, by their `saved_as`."""
 
 

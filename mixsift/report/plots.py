@@ -19,6 +19,7 @@ GREY = "#8a929c"
 _VECTOR_POINTS = 500
 """More points than this are stored as pixels, which keeps a report small."""
 _DENSE_POINTS = 20_000
+_RUG_TICKS = 100
 _LINE_INCHES = 0.15
 
 
@@ -26,8 +27,9 @@ def label(text: object, width: int = 34, lines: int = 3) -> str:
     """A user's text, wrapped. One that is too long for `lines` loses its middle, as names often differ at the end."""
     found = wrap(cell(text), width)
     if len(found) > lines:
-        whole, half = cell(text), sum(map(len, found[:lines])) // 2 - 1
-        found = wrap(f"{whole[:half]}…{whole[-half:]}", width)
+        whole = cell(text)
+        cuts = (wrap(f"{whole[:half]}…{whole[-half:]}", width) for half in range(width * lines // 2, 0, -1))
+        found = next((cut for cut in cuts if len(cut) <= lines), ["…"])
     return "\n".join(found)
 
 
@@ -63,6 +65,19 @@ def legend(figure: Figure, handles: Sequence[Any], names: Sequence[object], titl
     """A legend right of the axes, for which the figure widens."""
     figure.set_figwidth(figure.get_figwidth() + 1.2)
     figure.legend(handles, [label(name, 22) for name in names], title=label(title, 22), loc="outside right upper")
+
+
+def footnote(figure: Figure, text: str) -> None:
+    """A line or two of small print below the axes, for which the figure grows."""
+    wrapped = label(text, int(12 * figure.get_figwidth()), 4)
+    figure.set_figheight(figure.get_figheight() + _LINE_INCHES * (wrapped.count("\n") + 1))
+    figure.supxlabel(wrapped, fontsize="small", color="#505b69")
+
+
+def rug(axes: Axes, values: np.ndarray) -> None:
+    """Ticks along the bottom where the data lie: at every value, or at evenly spaced quantiles of many."""
+    at = np.unique(np.quantile(values, np.linspace(0, 1, min(len(values), _RUG_TICKS)), method="nearest"))
+    axes.plot(at, np.full(len(at), 0.015), "|", color=GREY, markersize=5, transform=axes.get_xaxis_transform())
 
 
 def intervals(axes: Axes, estimate: ArrayLike, lower: ArrayLike, upper: ArrayLike, null: float = 0.0) -> None:
