@@ -97,7 +97,8 @@ def _names(problem: Problem, model: Model) -> dict[str, Any]:
 
 
 def estimate_state(problem: Problem, model: Model, estimate: Estimate) -> dict[str, Any]:
-    kind = getattr(estimate, "saved_as", None)
+    kind, given = getattr(estimate, "saved_as", None), estimate.columns or {}
+    columns = {name: each if isinstance(each, np.ndarray) else scalar(each) for name, each in given.items()}
     return {
         "names": _names(problem, model),
         "loglik": float(estimate.loglik),
@@ -110,7 +111,7 @@ def estimate_state(problem: Problem, model: Model, estimate: Estimate) -> dict[s
         "singular": estimate.singular,
         "separated": estimate.separated,
         "points": estimate.points,
-        "columns": estimate.columns and {name: scalar(value) for name, value in estimate.columns.items()},
+        "columns": columns or None,
         "more": {"kind": kind, "state": estimate.to_state()} if kind in _ESTIMATES else None,  # type: ignore[attr-defined]
     }
 
