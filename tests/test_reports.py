@@ -64,7 +64,7 @@ def test_text_fits_the_width_and_loses_nothing(ranking, width):
 def test_a_long_formula_moves_below_its_row_and_breaks_before_a_term():
     table = pd.DataFrame({"n": [1], "formula": ["y ~ alpha + beta + gamma + (1 + alpha | site)"], "aic": [1.0]})
     lines = render([Section("T", [Table(table), Facts([("名", "值")])])], 36).splitlines()
-    assert lines[2:] == ["n   aic", "1  1.00", "    y ~ alpha + beta + gamma", "    + (1 + alpha | site)", "", "名: 值"]
+    assert lines[2:] == ["n   aic", "    formula", "1  1.00", "    y ~ alpha + beta + gamma", "    + (1 + alpha | site)", "", "名: 值"]
 
 
 class Page(HTMLParser):
@@ -183,7 +183,7 @@ def test_a_wrong_plot_option_is_named(ranking, kind, options, cause):
 def test_exports_hold_the_whole_ranking(ranking, tmp_path):
     ranking.export(tmp_path / "r.csv")
     ranking.export(tmp_path / "r.xlsx")
-    sheets = pd.read_excel(tmp_path / "r.xlsx", sheet_name=None)
+    sheets = pd.read_excel(tmp_path / "r.xlsx", sheet_name=None, engine="openpyxl")
     for found in pd.read_csv(tmp_path / "r.csv"), sheets["ranking"]:
         assert list(found["formula"]) == list(ranking.table["formula"])
         np.testing.assert_allclose(found["bic"], ranking.table["bic"], rtol=1e-15)

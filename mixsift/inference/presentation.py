@@ -50,6 +50,8 @@ class Presentation(Estimates, Presentable, Saveable):
         source = reproduction.preamble(problem, self.model.formula) + call(
             "fit", [self.formula, Source("data")], options
         )
+        if problem.search and self.family == "gaussian":
+            source += "\n# The tests of a ranking's row are those of result.refit(reml=True)."
         data = [reproduction.data_section(problem)]
         return Account(f"Model of {self.model.formula.response}", self.formula, " ".join(sentences), source, data)
 
@@ -78,8 +80,8 @@ class Presentation(Estimates, Presentable, Saveable):
         problem = saving.restored_problem(state["problem"], functions)
         model = saving.restored_model(state["model"])
         estimate = saving.restored_estimate(state["estimate"], problem, model)
-        fit = assemble(problem, model, estimate, state["method"], restored_backend(state["backend"]))
-        fit.remarks = tuple(state["remarks"])
+        fit = assemble(problem, model, estimate, str(state["method"]), restored_backend(state["backend"]))
+        fit.remarks = tuple(map(str, state["remarks"]))
         return fit
 
     def _supply(self, backend: Backend) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from mixsift import limits
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Estimate
 from mixsift.formulas.design import Design
 from mixsift.formulas.terms import Bar, Formula
 from mixsift.formulas.variables import Functions
 from mixsift.inference.standins import recorded_calls, restored_functions
-from mixsift.storage.values import scalar
+from mixsift.storage.values import checked, scalar
 
 _ESTIMATES = {"posterior": "mixsift.backends.bayes.draws:PosteriorEstimate"}
 """The kinds of `Estimate` that hold more than the plain one, by their `saved_as`."""
@@ -72,8 +73,8 @@ def restored_problem(state: dict[str, Any], functions: Functions) -> Problem:
     )
     if design.n_dropped:
         raise ValueError("some of its rows are incomplete")
-    vars(design).update(n_dropped=int(state["n_dropped"]), weights_name=state["weights_name"], missing=state["missing"])
-    options = {name: state[name] for name in ("search", "reml", "correlated_logits", "event", "reference")}
+    vars(design).update(checked(state, n_dropped=int, weights_name=str | None, missing=dict))
+    options = checked(state, search=bool, reml=bool, correlated_logits=bool, event=object, reference=object)
     return Problem(design, state["families"], formulas=[restored_formula(each) for each in state["listed"]], **options)
 
 
@@ -108,9 +109,9 @@ def estimate_state(problem: Problem, model: Model, estimate: Estimate) -> dict[s
         "factors": [np.asarray(each, float) for each in estimate.factors],
         "status": estimate.status,
         "note": estimate.note,
-        "singular": estimate.singular,
+        "singular": bool(estimate.singular),
         "separated": estimate.separated,
-        "points": estimate.points,
+        "points": int(estimate.points),
         "columns": columns or None,
         "more": {"kind": kind, "state": estimate.to_state()} if kind in _ESTIMATES else None,  # type: ignore[attr-defined]
     }
@@ -123,11 +124,11 @@ def restored_estimate(state: dict[str, Any], problem: Problem, model: Model) -> 
     rows, columns = state["vcov"].shape
     if names != state["names"] or shapes != sizes or not rows == columns >= len(state["coef"]):
         raise ValueError("its estimates do not match its formula and rows")
-    fields = {
-        name: state[name]
-        for name in ("loglik", "coef", "vcov", "extra", "status", "note", "singular", "points", "columns")
-    }
-    fields |= {"factors": tuple(state["factors"]), "separated": tuple(state["separated"])}
+    fields = checked(state, loglik=float, status=str, note=str, singular=bool, points=int, columns=dict | None)
+    fields |= {name: state[name] for name in ("coef", "vcov", "extra")}
+    fields |= {"factors": tuple(state["factors"]), "separated": tuple(range(rows)[at] for at in state["separated"])}
+    if not 1 <= fields["points"] <= limits.QUADRATURE_POINTS:
+        raise ValueError("its number of quadrature points is out of range")
     if state["more"] is None:
         return Estimate(**fields)
     restored: Estimate = pkgutil.resolve_name(_ESTIMATES[state["more"]["kind"]]).from_state(

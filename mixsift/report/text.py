@@ -139,6 +139,7 @@ def _table(frame: pd.DataFrame, width: int) -> list[str]:
         if column.left and column.width > min(_LONG, width // 2) and _span([first, *rest]) > width:
             rest.remove(column)
             below.append(column)
+    below.sort(key=lambda each: "" in each.texts)
     if first.left:
         first.width = min(first.width, max(width - _span(rest) - len(_GAP), width // 3))
     blocks = [[first]]
@@ -153,9 +154,9 @@ def _table(frame: pd.DataFrame, width: int) -> list[str]:
             for texts in zip_longest(*(column.lines(row) for column in block), fillvalue=""):
                 cells = (_pad(text, each.width, left=each.left) for text, each in zip(texts, block, strict=True))
                 lines.append(_GAP.join(cells))
-            for column in below if row and block is blocks[0] else []:
-                if column.texts[row]:
-                    name = "" if column.texts[0] == "formula" else f"{column.texts[0]}: "
+            for column in below if block is blocks[0] else []:
+                if column.texts[row] and (row or column is below[0]):
+                    name = f"{column.texts[0]}: " * (row > 0 and column is not below[0])
                     lines += _hanging(_INDENT, name + column.texts[row], width)
     return lines[1:]
 

@@ -10,6 +10,7 @@ from mixsift.formulas.variables import Functions
 from mixsift.inference import saving
 from mixsift.inference.standins import backend_state, restored_backend
 from mixsift.selection.ranking import Coverage, Plan, Ranking
+from mixsift.storage.values import checked
 
 AnyRanking = TypeVar("AnyRanking", bound=Ranking)
 
@@ -71,10 +72,12 @@ def restored_ranking(kind: type[AnyRanking], state: dict[str, Any], functions: F
     needed = {"n_params", "loglik", state["criterion"], "delta", "weight", "status", "note"}
     if not models or needed - set(table) or list(listed) != [(str(each.formula), each.family) for each in models]:
         raise ValueError("its table does not match its models")
+    table = table.astype(dict.fromkeys(["loglik", state["criterion"], "delta", "weight"], float))
     estimates = {
         models[each["row"]]: saving.restored_estimate(each["estimate"], problem, models[each["row"]])
         for each in state["estimates"]
     }
-    plan = Plan(space, backend, state["criterion"], state["top"])
-    fitter = cast(Fitter, DeferredFitter(problem, backend, state["method"]))
-    return kind(problem, plan, fitter, table.reset_index(drop=True), models, Coverage(**state["coverage"]), estimates)
+    plan = Plan(space, backend, **checked(state, criterion=str, top=int | None))
+    coverage = Coverage(**checked(state["coverage"], n_candidates=int, n_fitted=int, stopped=str, view=str))
+    fitter = cast(Fitter, DeferredFitter(problem, backend, **checked(state, method=str)))
+    return kind(problem, plan, fitter, table.reset_index(drop=True), models, coverage, estimates)

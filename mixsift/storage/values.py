@@ -63,6 +63,14 @@ def decode(node: dict[str, Any], fetch: Callable[[str], np.ndarray]) -> Any:
     raise ValueError(f"it holds a value of the unknown type {node[TAG]!r}")
 
 
+def checked(state: Mapping[str, Any], **kinds: Any) -> dict[str, Any]:
+    """The entries of a loaded `state` that `kinds` names, each of which must be of its type."""
+    for name, kind in kinds.items():
+        if not isinstance(state[name], kind):
+            raise TypeError(f"its {name} has the wrong type")
+    return {name: state[name] for name in kinds}
+
+
 def scalar(value: Any) -> Any:
     """A number, truth value or text as it is, and anything else as the label that a model knows it by."""
     if isinstance(value, np.bool_ | np.number):
