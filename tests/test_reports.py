@@ -64,7 +64,15 @@ def test_text_fits_the_width_and_loses_nothing(ranking, width):
 def test_a_long_formula_moves_below_its_row_and_breaks_before_a_term():
     table = pd.DataFrame({"n": [1], "formula": ["y ~ alpha + beta + gamma + (1 + alpha | site)"], "aic": [1.0]})
     lines = render([Section("T", [Table(table), Facts([("名", "值")])])], 36).splitlines()
-    assert lines[2:] == ["n   aic", "    formula", "1  1.00", "    y ~ alpha + beta + gamma", "    + (1 + alpha | site)", "", "名: 值"]
+    assert lines[2:] == [
+        "n   aic",
+        "    formula",
+        "1  1.00",
+        "    y ~ alpha + beta + gamma",
+        "    + (1 + alpha | site)",
+        "",
+        "名: 值",
+    ]
 
 
 class Page(HTMLParser):
@@ -122,7 +130,13 @@ def test_the_call_of_a_row_keeps_the_rows_and_method_of_its_search(ranking, data
     assert rerun(ranking.best, data).loglik == pytest.approx(ranking.best.loglik, abs=1e-6)
     weights = data["w"].to_numpy()
     search = ms.select(
-        "yes ~ x + noise + (1 | g)", data, "binomial", backend=ms.Quadrature(5), weights=weights, event=False, max_terms=1
+        "yes ~ x + noise + (1 | g)",
+        data,
+        "binomial",
+        backend=ms.Quadrature(5),
+        weights=weights,
+        event=False,
+        max_terms=1,
     )
     pd.testing.assert_frame_equal(rerun(search, data, weights=weights).table, search.table)
     pd.testing.assert_series_equal(rerun(search.best, data, weights=weights).coef, search.best.coef, atol=1e-4)
@@ -143,7 +157,9 @@ def test_the_plots_draw_the_numbers_of_the_tables(ranking):
     assert [bar.get_width() for bar in bars] == list(ranking.importance()["importance"][:4])
     forest = np.array(best.plot().axes[0].collections[0].get_segments())[:, :, 0]
     np.testing.assert_allclose(forest, best.tidy()[["low", "high"]][1:])
-    np.testing.assert_allclose(best.plot("groups").axes[0].lines[1].get_xdata()[::-1], np.sort(best.ranef()["estimate"]))
+    np.testing.assert_allclose(
+        best.plot("groups").axes[0].lines[1].get_xdata()[::-1], np.sort(best.ranef()["estimate"])
+    )
     curve = best.plot("effects", variable="x").axes[0].lines[0]
     np.testing.assert_allclose(curve.get_ydata(), best.effect("x", curve.get_xdata())["estimate"])
     np.testing.assert_allclose(best.plot("residuals").axes[0].lines[1].get_ydata(), best.residuals() / best.sigma)

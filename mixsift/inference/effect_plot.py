@@ -51,7 +51,8 @@ def effects(
         raise MixsiftError("No predictor is left to plot the effect of.")
     if by is not None and by not in at:
         at[by] = _values_of(fit, by)
-    panels, held = [], {}
+    panels = []
+    held: dict[str, Any] = {}
     for name in names:
         table = fit.effect(name, at=at, points=_POINTS, scale=scale, groups=groups, level=level)
         held |= table.attrs["held"]
@@ -64,10 +65,15 @@ def effects(
     if len(lines) > 1:
         plots.legend(figure, handles, list(lines), fit.model.formula.response if has_categories else by)
     held |= {name: value for name, value in at.items() if name != by}
-    shown = (f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {label(value)}" for name, value in held.items())
+    shown = (
+        f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {label(value)}"
+        for name, value in held.items()
+    )
     notes = [
         f"With {100 * level:g}% intervals",
-        {"typical": "for a typical group", "population": "averaged over groups"}.get(groups, "") * bool(fit.model.formula.bars),
+        fit.likelihood.description * (fit.likelihood.kind == "binomial"),
+        {"typical": "for a typical group", "population": "averaged over groups"}.get(groups, "")
+        * bool(fit.model.formula.bars),
         f"where not varied, {listing(shown, MOST_PANELS)}" * bool(held),
         f"the first {MOST_PANELS} of {len(free)} predictors" * (variable is None and len(free) > MOST_PANELS),
     ]
@@ -87,7 +93,9 @@ def _values_of(fit: Fit, name: str) -> list[Any]:
     return list(dict.fromkeys(frame[name].quantile([0.1, 0.5, 0.9], interpolation="nearest").tolist()))
 
 
-def _panels(table: pd.DataFrame, name: str, by: str | None, fixed: list[str]) -> list[tuple[str, str, dict[str, pd.DataFrame]]]:
+def _panels(
+    table: pd.DataFrame, name: str, by: str | None, fixed: list[str]
+) -> list[tuple[str, str, dict[str, pd.DataFrame]]]:
     """Each panel's variable and title, and its lines by name. The table starts with the variable, then `fixed`."""
 
     def split(rows: pd.DataFrame, column: Any) -> dict[str, pd.DataFrame]:
@@ -102,8 +110,8 @@ def _panels(table: pd.DataFrame, name: str, by: str | None, fixed: list[str]) ->
 
 def _draw(axes: Axes, lines: dict[str, pd.DataFrame], observed: pd.Series | None) -> list[Any]:
     handles = []
-    for at, line in enumerate(lines.values()):
-        x, colour = line.iloc[:, 0], f"C{at}"
+    for at, (line, colour) in enumerate(zip(lines.values(), plots.colours(len(lines)), strict=True)):
+        x = line.iloc[:, 0]
         if len(x) == _POINTS and pd.api.types.is_float_dtype(x):
             handles.append(plots.band(axes, x, line["estimate"], line["lower"], line["upper"], colour))
             if observed is not None and not at:
@@ -113,7 +121,7 @@ def _draw(axes: Axes, lines: dict[str, pd.DataFrame], observed: pd.Series | None
         axes.vlines(across, line["lower"], line["upper"], color=colour)
         handles += axes.plot(across, line["estimate"], "o", color=colour, markersize=4)
         step, crowded = -(-len(x) // _NAMED_LEVELS), len(x) > 4
-        names = [plots.label(label(each), 22 if crowded else 32 // len(x), 1 if len(x) > 8 else 2 if crowded else 3) for each in x]
+        names = plots.labels([label(each) for each in x], *((22, 1) if crowded else (32 // len(x), 3)))
         upright = crowded and max(map(len, names)) * len(names) > 32
         axes.set_xticks(range(0, len(x), step), names[::step], rotation=90 * upright)
         axes.set_xlim(-0.6, len(x) - 0.4)

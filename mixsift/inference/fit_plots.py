@@ -46,7 +46,9 @@ def forest(fit: Fit, figure: Figure, level: float = 0.95, intercept: bool = Fals
     finite = np.isfinite(table["se"].to_numpy())
     plots.intervals(axes, table["estimate"].where(finite), table["low"], table["high"])
     for row in np.flatnonzero(~finite).tolist():
-        axes.annotate("no finite estimate", (0.02, row), xycoords=("axes fraction", "data"), va="center", color="C1")
+        axes.annotate(
+            "no finite estimate", (0.02, row), xycoords=("axes fraction", "data"), va="center", color=plots.GREY
+        )
     plots.name_rows(axes, list(table.index))
     plots.titles(axes, f"Coefficient, with {100 * level:g}% interval")
 
@@ -72,7 +74,7 @@ def caterpillar(fit: Fit, figure: Figure, group: str | None = None, level: float
         half = ndtri((1 + level) / 2) * part["sd"]
         plots.intervals(axes, part["estimate"], part["estimate"] - half, part["estimate"] + half)
         if is_named:
-            plots.name_rows(axes, [plots.label(each, 24, 1) for each in part["level"]])
+            plots.name_rows(axes, list(part["level"]), 24, 1)
             axes.tick_params(axis="y", labelsize="small")
         else:
             axes.set(yticks=[], ylim=(1.02 * len(part), -0.02 * len(part)))

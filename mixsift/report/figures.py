@@ -7,7 +7,9 @@ from typing import Any
 
 import matplotlib
 from matplotlib import font_manager, rcsetup
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 _WIDE_SCRIPT_FONTS = (
     "Noto Sans CJK SC",
@@ -71,6 +73,8 @@ def on_screen(draw: Callable[[Figure], None]) -> Figure:
         except BaseException:
             pyplot.close(figure)
             raise
+        for line in figure.findobj(Line2D):
+            line.set_color(to_rgba(line.get_color()))  # A line looks "C0" up when it is drawn, outside this style.
     return figure
 
 

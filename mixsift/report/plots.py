@@ -33,6 +33,23 @@ def label(text: object, width: int = 34, lines: int = 3) -> str:
     return "\n".join(found)
 
 
+def labels(names: Sequence[object], width: int = 34, lines: int = 3) -> list[str]:
+    """A `label` for each name, made wider if cutting them would make two alike."""
+    for wider in (width, 3 * width // 2, 2 * width, 3 * width):
+        found = [label(name, wider, lines) for name in names]
+        if len(set(found)) == len(set(map(cell, names))):
+            break
+    return found
+
+
+def colours(count: int) -> list[Any]:
+    """The style's colours, or a ramp when there are too few of them."""
+    from matplotlib import colormaps, rcParams
+
+    own = rcParams["axes.prop_cycle"].by_key()["color"]
+    return own[:count] if count <= len(own) else list(colormaps["turbo"](np.linspace(0.05, 0.95, count)))
+
+
 def panels(figure: Figure, count: int = 1, size: tuple[float, float] = (4.2, 3.2), **shared: Any) -> list[Axes]:
     """Size the figure for `count` axes of `size` inches, up to three in a row. `shared` is `sharex` or `sharey`."""
     across = 2 if count == 4 else min(count, 3)
@@ -46,13 +63,13 @@ def panels(figure: Figure, count: int = 1, size: tuple[float, float] = (4.2, 3.2
 
 def rows_height(names: Sequence[object]) -> float:
     """The inches that axes need to list `names` down their side."""
-    lines = max((label(name).count("\n") + 1 for name in names), default=1)
+    lines = max((each.count("\n") + 1 for each in labels(names)), default=1)
     return 0.9 + max(len(names), 2) * (0.09 + _LINE_INCHES * lines)
 
 
-def name_rows(axes: Axes, names: Sequence[object]) -> None:
+def name_rows(axes: Axes, names: Sequence[object], width: int = 34, lines: int = 3) -> None:
     """List `names` down the side, the first at the top."""
-    axes.set_yticks(range(len(names)), [label(name) for name in names])
+    axes.set_yticks(range(len(names)), labels(names, width, lines))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
 
@@ -64,7 +81,7 @@ def titles(axes: Axes, x: object = "", y: object = "", title: object = "") -> No
 def legend(figure: Figure, handles: Sequence[Any], names: Sequence[object], title: object = "") -> None:
     """A legend right of the axes, for which the figure widens."""
     figure.set_figwidth(figure.get_figwidth() + 1.2)
-    figure.legend(handles, [label(name, 22) for name in names], title=label(title, 22), loc="outside right upper")
+    figure.legend(handles, labels(names, 22), title=label(title, 22), loc="outside right upper")
 
 
 def footnote(figure: Figure, text: str) -> None:
