@@ -37,6 +37,7 @@ DATA = pd.DataFrame(
         ("y ~ wild", {}, "wild is infinite or undefined in 1 of 24 rows, first in row 7"),
         ("y ~ log(count)", {}, r"log\(count\) is infinite"),
         ("y ~ log(text)", {}, "needs numbers"),
+        ("y ~ s(age, k = 5)", {}, "the arguments of s are x, knots, degree"),
         ("y ~ day", {}, "dates"),
         ("y ~ age + (1 | same)", {}, "only one level"),
         ("y ~ age + (1 | id)", {}, "cannot be told from the residual"),

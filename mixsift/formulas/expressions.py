@@ -199,15 +199,19 @@ class Interpreter:
         if name in self.functions:
             plain = [np.array(each.levels)[each.codes] if isinstance(each, Labels) else each for each in arguments]
             return np.asarray(self.functions[name](*plain, **keywords))
-        function = FUNCTIONS[name]
-        if _learns(function):
+        function, keywords = FUNCTIONS[name], {key.lower(): value for key, value in keywords.items()}
+        signature = _signature(function)
+        if "learned" in signature.parameters:
             arguments.insert(0, self.learned.setdefault(ast.dump(node), {}))
-        return function(*arguments, **{key.lower(): value for key, value in keywords.items()})
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError:
+            names = (each.replace("_", ".") for each in signature.parameters if each != "learned")
+            raise ValueError(f"the arguments of {name} are {', '.join(names)}") from None
+        return function(*arguments, **keywords)
 
 
-@functools.cache
-def _learns(function: Callable[..., Any]) -> bool:
-    return "learned" in inspect.signature(function).parameters
+_signature = functools.cache(inspect.signature)
 
 
 def _defined(value: Any) -> np.ndarray:

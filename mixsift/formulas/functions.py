@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mixsift.data.frames import Labels, label, labels
+from mixsift.data.frames import Labels, label
+from mixsift.data.frames import labels as as_labels
 from mixsift.errors import listing, unknown
 from mixsift.formulas import bases
 
@@ -27,11 +28,8 @@ def _level_names(values: Any) -> tuple[str, ...]:
     return tuple(label(each) for each in np.ravel(values).tolist())
 
 
-def _factor(x: Any, levels: Any = None, labels_: Any = None, ordered: Any = None, **named: Any) -> Labels:
-    names = named.pop("labels", labels_)
-    if named:
-        raise ValueError(f"factor has no argument {next(iter(named))}")
-    found = labels(x)
+def _factor(x: Any, levels: Any = None, labels: Any = None, ordered: Any = None) -> Labels:
+    found, names = as_labels(x), labels
     declared = found.declared or levels is not None or not isinstance(x, Labels)
     if levels is not None:
         found = found.with_levels(tuple(dict.fromkeys(_level_names(levels))))
@@ -45,12 +43,12 @@ def _factor(x: Any, levels: Any = None, labels_: Any = None, ordered: Any = None
     return found._replace(ordered=is_ordered, declared=declared)
 
 
-def _ordered(x: Any, levels: Any = None, **named: Any) -> Labels:
-    return _factor(x, levels, ordered=True, **named)
+def _ordered(x: Any, levels: Any = None, labels: Any = None) -> Labels:
+    return _factor(x, levels, labels, ordered=True)
 
 
 def _relevel(learned: Learned, x: Any, ref: Any) -> Labels:
-    found = labels(x)
+    found = as_labels(x)
     if "first" not in learned:
         if isinstance(x, Labels) and not isinstance(ref, str):
             if not 1 <= ref <= len(found.levels):
@@ -110,7 +108,7 @@ def _summary(function: Callable[[np.ndarray], Any]) -> Callable[..., Any]:
 
 
 def _basis(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    return lambda learned, x, *arguments, **named: function(learned, numbers(x), *arguments, **named)
+    return functools.wraps(function)(lambda learned, x, *rest, **named: function(learned, numbers(x), *rest, **named))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

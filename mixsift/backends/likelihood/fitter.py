@@ -43,6 +43,9 @@ class LikelihoodFitter:
         self._sound: dict[Model, bool] = {}
         self._locks: defaultdict[Model, threading.Lock] = defaultdict(threading.Lock)
 
+    def __reduce__(self) -> tuple[type, tuple[Workbench, int]]:
+        return type(self), (self.bench, self.points)
+
     @property
     def method(self) -> str:
         if "gaussian" in self.problem.families:

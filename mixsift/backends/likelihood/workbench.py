@@ -57,6 +57,9 @@ class Workbench:
             )
         )
 
+    def __reduce__(self) -> tuple[type, tuple[Problem]]:
+        return Workbench, (self.problem,)
+
 
 def _pool(design: Design, layout: Layout, columns: tuple[Column, ...], centred: bool) -> Pool:
     design.require_room(len(columns))
