@@ -54,7 +54,8 @@ class Ranking:
         self.criterion, self.method = str(plan.criterion), fitter.method
         self.n_candidates, self.n_fitted = coverage.n_candidates, coverage.n_fitted
         self.nobs, self.n_dropped = problem.design.n, problem.design.n_dropped
-        self.proven = not coverage.stopped
+        screened = (getattr(plan.backend, "screen", None) or self.n_candidates) < self.n_candidates
+        self.proven = not coverage.stopped and not screened
         """Whether the search ran to its end, so that no candidate outside `table` is better than those in it."""
 
     def __len__(self) -> int:
@@ -96,6 +97,10 @@ class Ranking:
         table = self.table.iloc[rows].reset_index(drop=True)
         if isinstance(rows, list):
             table["delta"] -= table["delta"].iloc[0]
+            # Stacking weights belong to the whole set, and the error of a difference to the winner.
+            table = table.drop(columns="stacking", errors="ignore")
+            if rows[0] and "delta_se" in table:
+                table["delta_se"] = np.nan
         # Rows far behind the winner have weights that underflow to zero.
         support = table["weight"] if table["weight"].sum() > 1e-200 else np.exp(-0.5 * table["delta"]).fillna(0)
         table["weight"] = support / support.sum()
@@ -107,11 +112,18 @@ class Ranking:
         if self.coverage.view:
             return f"{len(self):,} from {self.coverage.view}"
         fitted, total = f"{self.n_fitted:,} fits", f"{self.n_candidates:,}"
-        if not self.proven:
+        if self.coverage.stopped:
             return f"unproven: the best found in {fitted} of {total} candidates, when {self.coverage.stopped}"
         if len(self) < self.n_candidates:
             return f"the provably best {len(self):,} of {total}, from {fitted}; weights cover these alone"
         return f"all {total}"
+
+    def labelled(self, conclusion: pd.DataFrame) -> pd.DataFrame:
+        """A table drawn from these rows, marked with `scope`. Its corner says so if candidates are left out."""
+        conclusion.attrs["scope"] = self.scope
+        if len(self) < self.n_candidates:
+            conclusion.columns.name = f"over the {len(self):,} models kept"
+        return conclusion
 
     def __repr__(self) -> str:
         return f"<Selection by {self.criterion} of {self.scope}; best {self.models[0].formula}>"

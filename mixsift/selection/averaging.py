@@ -1,0 +1,189 @@
+"""Coefficients and predictions averaged over a ranking's models by their weights."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from mixsift.backends.problem import Model
+from mixsift.backends.protocol import Estimate
+from mixsift.errors import MixsiftError, listing
+from mixsift.inference.assembly import assemble
+from mixsift.inference.fit import Fit
+from mixsift.report.document import Facts, Section, Table
+from mixsift.report.text import Summary
+from mixsift.selection.blending import Blend, normal_multiplier
+from mixsift.selection.ranking import Ranking
+from mixsift.selection.workers import thread_count, threads
+
+_NEGLIGIBLE = 1e-7
+"""The share of the weight that may be left out, of all models and of those that have any one coefficient."""
+T = TypeVar("T")
+
+
+class Average:
+    """A model average. Models are fitted in full when it first needs them."""
+
+    def __init__(self, ranking: Ranking, level: float, n_jobs: int | None) -> None:
+        self._ranking, self._threads, self._multiplier = ranking, thread_count(n_jobs), normal_multiplier(level)
+        fitted = ranking.table[ranking.table["status"] != "failed"].sort_values(
+            "weight", ascending=False, kind="stable"
+        )
+        self._models = [ranking.models[row] for row in fitted.index]
+        self._weights = fitted["weight"].to_numpy()
+        self._estimates: dict[Model, Estimate] = {}
+        self.level, self.scope, self.n_models = level, ranking.scope, len(fitted)
+        self.families = list(dict.fromkeys(fitted["family"]))
+
+    @property
+    def full(self) -> pd.DataFrame:
+        """Each coefficient averaged over all models, as zero where it is absent, with its unconditional SE."""
+        return self._table(conditional=False).iloc[: self._n_coefficients]
+
+    @property
+    def conditional(self) -> pd.DataFrame:
+        """Each coefficient averaged over the models that have it."""
+        return self._table(conditional=True).iloc[: self._n_coefficients]
+
+    @property
+    def coef(self) -> pd.Series:
+        """The estimates of `full`."""
+        return self.full["estimate"].rename("coef")
+
+    @property
+    def se(self) -> pd.Series:
+        return self.full["se"]
+
+    @property
+    def thresholds(self) -> pd.DataFrame | None:
+        table = self._table(conditional=False).iloc[self._n_coefficients :]
+        return table.rename_axis("threshold") if len(table) else None
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        scale: str = "response",
+        interval: str | bool | None = None,
+        level: float | None = None,
+        **options: Any,
+    ) -> pd.Series | pd.DataFrame:
+        """The weighted mean of the models' predictions. Arguments and result are those of `Fit.predict`.
+
+        Standard errors and intervals add the spread between the models to each model's own uncertainty.
+        """
+        if scale == "link":
+            self._require_one_family("linear predictors")
+        level = self.level if level is None else level
+        rows = np.flatnonzero(_matters(self._weights))
+        families = [self._ranking.problem.families[name] for name in self.families]
+        blend = Blend(families, scale, interval, level)
+        each = self._each(rows, lambda fit: fit.predict(data, scale=scale, interval=interval, level=level, **options))
+        for weight, predicted in zip(self._weights[rows] / self._weights[rows].sum(), each, strict=True):
+            blend.add(weight, predicted)
+        return blend.result()
+
+    def sections(self) -> list[Section]:
+        """What `summary` shows."""
+        facts: list[tuple[str, object]] = [
+            ("Models", self.scope),
+            ("Families", ", ".join(self.families)),
+            ("Weights", self._ranking.criterion.upper()),
+        ]
+        if len(self.families) > 1:
+            why = "Families differ, so only predictions are averaged. For coefficients, choose one with family=."
+            return [Section("Model average", [Facts(facts), why])]
+        limits = f"Standard errors and {100 * self.level:g}% limits include the spread between models."
+        notes = [limits]
+        unbounded = self.coef.index[self.coef.isna()]
+        if len(unbounded):
+            notes.append(f"Separation leaves no average for {listing(unbounded)}.")
+        thresholds = self.thresholds
+        return [
+            Section("Model average", [Facts(facts), *notes]),
+            Section("Full average: zero where absent", [Table(self.full)]),
+            Section("Conditional average: where present", [Table(self.conditional)]),
+            *([] if thresholds is None else [Section("Thresholds", [Table(thresholds)])]),
+        ]
+
+    def summary(self) -> Summary:
+        return Summary.of(self.sections())
+
+    def __repr__(self) -> str:
+        return f"<Average over {self.scope}>"
+
+    def _require_one_family(self, what: str) -> None:
+        if len(self.families) > 1:
+            raise MixsiftError(
+                f"The models differ in family or link ({listing(self.families)}), so their {what} cannot be averaged. "
+                f"Average predictions, or choose one: average(family={self.families[0]!r})."
+            )
+
+    def _each(self, rows: Sequence[int] | np.ndarray, read: Callable[[Fit], T]) -> Iterator[T]:
+        ranking = self._ranking
+
+        def one(row: int) -> T:
+            model = self._models[row]
+            if model not in self._estimates:
+                self._estimates[model] = ranking.fit_of(model).estimate
+            return read(assemble(ranking.problem, model, self._estimates[model], ranking.method, ranking.plan.backend))
+
+        with threads(self._threads) as pool:
+            yield from pool.map(one, rows)
+
+    @cached_property
+    def _holders(self) -> dict[str, list[int]]:
+        """The models that have each coefficient, in the order of the fullest formula."""
+        self._require_one_family("coefficients")
+        problem, found = self._ranking.problem, defaultdict(list)
+        for row, model in enumerate(self._models):
+            for name in problem.coefficient_names(model):
+                found[name].append(row)
+        fullest = problem.coefficient_names(Model(problem.design.formula, self.families[0]))
+        return {name: found[name] for name in dict.fromkeys([*fullest, *found]) if name in found}
+
+    @property
+    def _n_coefficients(self) -> int:
+        return len(self._holders)
+
+    @cached_property
+    def _parameters(self) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Names; the weights of the models that matter; and (models, names) presence, estimates and variances."""
+        weighty = _matters(self._weights)
+        needed = weighty.copy()
+        for rows in map(np.array, self._holders.values()):
+            needed[rows[_matters(self._weights[rows])]] = True
+        family = self._ranking.problem.families[self.families[0]]
+        names = [*self._holders, *(() if family.has_intercept else family.extra_names)]
+        place = {name: at for at, name in enumerate(self._holders)}
+        rows = np.flatnonzero(needed)
+        present, (values, variances) = np.zeros((len(rows), len(names)), bool), np.zeros((2, len(rows), len(names)))
+        for at, (model, estimate) in enumerate(self._each(rows, lambda fit: (fit.model, fit.estimate))):
+            own = [
+                *map(place.__getitem__, self._ranking.problem.coefficient_names(model)),
+                *range(len(place), len(names)),
+            ]
+            found = np.r_[estimate.coef, estimate.extra][: len(own)]
+            found[list(estimate.separated)] = np.nan
+            present[at, own], values[at, own], variances[at, own] = True, found, np.diag(estimate.vcov)
+        return names, self._weights[rows], present, values, variances
+
+    def _table(self, *, conditional: bool) -> pd.DataFrame:
+        names, weights, present, values, variances = self._parameters
+        shares = weights[:, None] * (present | (not conditional))
+        with np.errstate(invalid="ignore"):
+            shares = shares / shares.sum(axis=0)
+        mean = (shares * values).sum(axis=0)
+        se = np.sqrt((shares * (variances + (values - mean) ** 2)).sum(axis=0))
+        columns = {"estimate": mean, "se": se, "lower": mean - self._multiplier * se}
+        columns |= {"upper": mean + self._multiplier * se, "weight": weights @ present / weights.sum()}
+        table = pd.DataFrame(columns, pd.Index(names, name="term"))
+        return self._ranking.labelled(table)
+
+
+def _matters(weights: np.ndarray) -> np.ndarray:
+    """Which of `weights`, largest first, come before a negligible tail."""
+    return np.asarray(np.cumsum(weights[::-1])[::-1] > _NEGLIGIBLE * weights.sum())

@@ -1,0 +1,148 @@
+"""The whole search, repeated on cluster-bootstrap samples."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mixsift.backends.problem import Model, Problem
+from mixsift.criteria import PENALTIES
+from mixsift.errors import MixsiftError
+from mixsift.inference.fit import Fit
+from mixsift.report.document import Facts, Section, Table
+from mixsift.report.text import Summary
+from mixsift.selection.blending import require_share
+from mixsift.selection.importance import shares
+from mixsift.selection.ranking import Ranking
+from mixsift.selection.resampling import Resampler
+from mixsift.selection.scoring import Resources, progress_bar
+from mixsift.selection.search import run
+from mixsift.selection.workers import thread_count, threads
+
+
+class _Outcome(NamedTuple):
+    winner: Model
+    coef: dict[str, float]
+    """Of the best model of the original winner's family. NaN where the sample does not determine it."""
+
+
+class Stability:
+    """How often each term and model wins on bootstrap samples, and intervals that allow for the selection.
+
+    Attributes:
+        terms: For each fixed term, random effect and family, the share of samples whose winner has it.
+        models: The models that won, with the share of samples that each won.
+        intervals: The winner's coefficients, zero where absent, with percentile limits.
+        draws: Each sample's coefficients: zero where its winner lacks one, NaN where it has no estimate.
+    """
+
+    def __init__(self, ranking: Ranking, outcomes: Sequence[_Outcome | str], unit: str, level: float) -> None:
+        done = [each for each in outcomes if isinstance(each, _Outcome)]
+        self.failures = Counter(each for each in outcomes if isinstance(each, str))
+        """Why samples could not be searched, and how many for each reason."""
+        if not done:
+            raise MixsiftError(f"No bootstrap sample could be searched. {self.failures.most_common(1)[0][0]}")
+        self.n_samples, self.n_failed, self.unit, self.level = len(done), len(outcomes) - len(done), unit, level
+        self.family = ranking.models[0].family
+        wins = Counter(each.winner for each in done).most_common()
+        models, frequencies = [model for model, _ in wins], np.array([count for _, count in wins]) / len(done)
+        self.terms = shares(ranking.problem, models, frequencies, "frequency")
+        self.models = pd.DataFrame(
+            {
+                "formula": [str(model.formula) for model in models],
+                "family": [model.family for model in models],
+                "frequency": frequencies,
+            }
+        )
+        original = ranking.best.coef
+        fullest = ranking.problem.coefficient_names(Model(ranking.problem.design.formula, self.family))
+        names = list(dict.fromkeys([*fullest, *original.index, *(name for each in done for name in each.coef)]))
+        self.draws = pd.DataFrame([[each.coef.get(name, 0.0) for name in names] for each in done], columns=names)
+        self.intervals = _intervals(original.reindex(names, fill_value=0.0), self.draws, level)
+
+    def sections(self, rows: int = 10) -> list[Section]:
+        """What `summary` shows."""
+        facts: list[tuple[str, object]] = [("Samples", f"{self.n_samples:,}"), ("Resampled", self.unit)]
+        if self.n_failed:
+            facts.append(("Left out", f"{self.n_failed:,} more. {self.failures.most_common(1)[0][0]}"))
+        meaning = (
+            f"{100 * self.level:g}% percentile limits for {self.family}. A coefficient counts as zero where the "
+            "search drops it, and as unbounded where a sample gives it no finite estimate."
+        )
+        return [
+            Section("Stability", [Facts(facts)]),
+            Section("How often each term wins", [Table(self.terms.drop(columns="n_models"))]),
+            Section("How often each model wins", [Table(self.models.head(rows))]),
+            Section("Intervals that allow for the selection", [Table(self.intervals), meaning]),
+        ]
+
+    def summary(self, rows: int = 10) -> Summary:
+        return Summary.of(self.sections(rows))
+
+    def __repr__(self) -> str:
+        formula, _, frequency = self.models.iloc[0]
+        return f"<Stability over {self.n_samples:,} samples; {formula} wins {frequency:.0%}>"
+
+
+def repeat_search(
+    ranking: Ranking, n: int, seed: int | None, cluster: str | None, level: float, resources: Resources
+) -> Stability:
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
+        raise MixsiftError(f"n must be a whole number of samples from 1, not {n!r}.")
+    require_share("level", level)
+    if ranking.coverage.view or not ranking.proven:
+        raise MixsiftError(f"stability() repeats a whole, finished search, and this ranking is {ranking.scope}.")
+    resampler, family = Resampler(ranking.problem, cluster), ranking.models[0].family
+    by_likelihood = ranking.criterion in PENALTIES
+    # A sampler has threads of its own, so its samples take turns.
+    outer, inner = (thread_count(resources.n_jobs), 1) if by_likelihood else (1, resources.n_jobs)
+    plan, quietly = ranking.plan._replace(top=1), Resources(inner, progress=False)
+
+    def repeat(random: np.random.Generator) -> _Outcome | str:
+        try:
+            sample = resampler.draw(random)
+            found = run(sample, plan, quietly)
+            own = found if found.models[0].family == family else run(sample.variant(family=family), plan, quietly)
+            return _Outcome(found.models[0], _coefficients(own.best, ranking.problem))
+        except MixsiftError as error:
+            return str(error)
+
+    outcomes, bar = [], progress_bar(resources.progress, n, "Resampling", "samples")
+    with threads(outer) as pool:
+        for outcome in pool.map(repeat, np.random.default_rng(seed).spawn(n)):
+            outcomes.append(outcome)
+            if bar is not None:
+                bar.update()
+    if bar is not None:
+        bar.close()
+    return Stability(ranking, outcomes, resampler.unit, level)
+
+
+def _coefficients(fit: Fit, original: Problem) -> dict[str, float]:
+    """A level that was not drawn, or separation, leaves some coefficients without their original meaning."""
+    names = original.coefficient_names(fit.model)
+    if fit.likelihood.kind == "multinomial" and fit.likelihood.levels[0] != original.families[fit.family].levels[0]:
+        return dict.fromkeys(names, np.nan)
+    coef = fit.coef
+    coef.iloc[[at for at in fit.estimate.separated if at < len(coef)]] = np.nan
+    design, kept = fit.problem.design, fit.problem.columns(fit.model)
+    lost = [column for column in original.columns(fit.model) if column not in kept]
+    if lost:
+        basis = design.matrix(design.columns(fit.problem.fixed_terms(fit.model)))
+        parts = np.linalg.lstsq(basis / np.linalg.norm(basis, axis=0), design.matrix(lost))[0]
+        entangled = (np.abs(parts) > 1e-6 * np.abs(parts).max(axis=0)).any(axis=1)[len(parts) - len(kept) :]
+        coef[np.tile(entangled, len(fit.likelihood.logits))] = np.nan
+    return dict(coef.reindex(names).items())
+
+
+def _intervals(estimate: pd.Series, draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    tail = (1 - level) / 2
+    columns = {
+        "estimate": estimate.to_numpy(),
+        "lower": np.quantile(draws.fillna(-np.inf), tail, axis=0, method="lower"),
+        "upper": np.quantile(draws.fillna(np.inf), 1 - tail, axis=0, method="higher"),
+        "frequency": (draws != 0).mean().to_numpy(),
+    }
+    return pd.DataFrame(columns, pd.Index(draws.columns, name="term"))
