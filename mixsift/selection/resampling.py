@@ -9,6 +9,7 @@ from mixsift.backends.problem import Problem
 from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError, listing, unknown
 from mixsift.formulas.design import Design
+from mixsift.formulas.nesting import is_nested
 from mixsift.formulas.terms import Term
 from mixsift.formulas.variables import Value, Variables
 
@@ -33,7 +34,7 @@ class Resampler:
         else:
             raise unknown("group or column of the formula called", cluster, {*named, *design.variables.source})
         self._within = {
-            group: [name for name, outer in self._clusters.items() if _is_nested(found, outer)]
+            group: [name for name, outer in self._clusters.items() if is_nested(found, outer)]
             for group, found in self._groups.items()
         }
 
@@ -103,16 +104,10 @@ class _SampleDesign(Design):
         self._independent = {column.parts for column in self.columns(self.formula.fixed)}
 
 
-def _is_nested(inner: Labels, outer: Labels) -> bool:
-    home = np.empty(len(inner.levels), np.intp)
-    home[inner.codes] = outer.codes
-    return bool((home[inner.codes] == outer.codes).all())
-
-
 def _outermost(groups: dict[str, Labels]) -> dict[str, Labels]:
     found: dict[str, Labels] = {}
     for name in sorted(groups, key=lambda name: (len(groups[name].levels), name)):
-        if not any(_is_nested(groups[name], outer) for outer in found.values()):
+        if not any(is_nested(groups[name], outer) for outer in found.values()):
             found[name] = groups[name]
     return found
 

@@ -2,11 +2,10 @@
 
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
-from mixsift.selection.conclusions import Conclusions
 from mixsift.selection.presentation import Presentation
 
 
-class Selection(Presentation, Conclusions):
+class Selection(Presentation):
     """Candidates ranked best first, and what can be concluded from them."""
 
     def sections(self, rows: int = 10) -> list[Section]:
