@@ -30,20 +30,35 @@ class Errors(NamedTuple):
     vcov: np.ndarray
     own: np.ndarray
     """(n, L, L): the covariance of η that remains once the parameters are known."""
+    df: np.ndarray
+    """(n,): the degrees of freedom of the parameters' part."""
+    most_df: float
 
-    def se(self, by_eta: np.ndarray, direct: np.ndarray) -> np.ndarray:
-        """(K, n), for values with derivatives `by_eta` (L, K, n) and `direct` (last parameters, K, n)."""
-        found = np.einsum("akn,nab,bkn->kn", by_eta, self.own, by_eta)
-        for k, variance in enumerate(found):
-            gradient = np.zeros((len(variance), len(self.vcov)))
+    def variances(self, by_eta: np.ndarray, direct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters' part and the rest, each (K, n), of the variance of K values.
+
+        Their derivatives are `by_eta` (L, K, n) and `direct` (last parameters, K, n).
+        """
+        shared: np.ndarray = np.empty(by_eta.shape[1:])
+        for k in range(len(shared)):
+            gradient = np.zeros((shared.shape[1], len(self.vcov)))
             gradient[:, : self.slopes.shape[2]] = np.einsum("an,anp->np", by_eta[:, k], self.slopes)
             gradient[:, len(self.vcov) - len(direct) :] += direct[:, k].T
-            variance += np.einsum("np,np->n", gradient @ self.vcov, gradient)
-        return np.asarray(np.sqrt(np.maximum(found, 0)))
+            shared[k] = np.einsum("np,np->n", gradient @ self.vcov, gradient)
+        return shared.clip(0), np.einsum("akn,nab,bkn->kn", by_eta, self.own, by_eta).clip(0)
 
-    def link_se(self) -> np.ndarray:
+    def link_variances(self) -> tuple[np.ndarray, np.ndarray]:
         size, n = self.slopes.shape[:2]
-        return self.se(np.broadcast_to(np.eye(size)[:, :, None], (size, size, n)), np.empty((0, size, n)))
+        return self.variances(np.broadcast_to(np.eye(size)[:, :, None], (size, size, n)), np.empty((0, size, n)))
+
+    def margin(self, shared: np.ndarray, rest: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """The standard error and the half-width of a t interval, with Satterthwaite's df for a sum of variances."""
+        from scipy.special import stdtrit
+
+        with np.errstate(all="ignore"):
+            df = np.where(shared > 0, self.df * (1 + rest / shared) ** 2, np.inf)
+        se = np.sqrt(shared + rest)
+        return se, se * stdtrit(np.minimum(df, self.most_df), (1 + level) / 2)
 
 
 def differences(function: Callable[[np.ndarray], np.ndarray], at: np.ndarray) -> list[np.ndarray]:
@@ -52,12 +67,12 @@ def differences(function: Callable[[np.ndarray], np.ndarray], at: np.ndarray) ->
     return [(function(at + move) - function(at - move)) / (2 * STEP) for move in moves]
 
 
-def probability_band(chance: np.ndarray, se: np.ndarray, multiplier: np.ndarray | float) -> Band:
+def probability_band(chance: np.ndarray, se: np.ndarray, margin: np.ndarray) -> Band:
     """Symmetric on the logit scale, so that it stays between 0 and 1."""
     from scipy.special import expit
 
     hit, miss = np.maximum(chance, 1e-300), np.maximum(1 - chance, 1e-9)
-    centre, half = np.log(hit / miss), multiplier * se / (hit * miss)
+    centre, half = np.log(hit / miss), margin / (hit * miss)
     return Band(chance, se, np.minimum(expit(centre - half), chance), np.maximum(expit(centre + half), chance))
 
 

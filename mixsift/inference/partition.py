@@ -11,7 +11,7 @@ from mixsift.families.base import Family
 from mixsift.families.binomial import Binomial
 from mixsift.families.links import LINKS
 from mixsift.formulas.terms import Term
-from mixsift.inference.predictors import fitted_predictors
+from mixsift.inference.predictors import Predictors, fitted_predictors
 
 _NEGLIGIBLE = 1e-10
 
@@ -29,7 +29,7 @@ class Partition(NamedTuple):
     rows: float
     """Of effects that have one observation in each group, and so are over-dispersion."""
     mean_count: float
-    """The mean of e^η over rows and groups, in a count model."""
+    """The mean count over rows and groups, in a count model."""
 
 
 def partitions(problem: Problem, model: Model, estimate: Estimate) -> list[Partition]:
@@ -48,9 +48,7 @@ def partitions(problem: Problem, model: Model, estimate: Estimate) -> list[Parti
             for target, moment in zip((whole, between), moments, strict=True):
                 target[block.group][logit] += np.trace(root.T @ moment @ root)
     nested = [group for group in whole if not _is_row_level(problem, family, group)]
-    mean_count = (
-        np.exp(eta[0] + sum(each[0] for each in whole.values()) / 2) @ shares if family.link == "log" else np.nan
-    )
+    mean_count = _mean_count(predictors, estimate, shares) if family.link == "log" else np.nan
     return [
         Partition(
             f"{logit}:" * bool(logit),
@@ -62,6 +60,19 @@ def partitions(problem: Problem, model: Model, estimate: Estimate) -> list[Parti
         )
         for k, logit in enumerate(family.logits)
     ]
+
+
+def _mean_count(predictors: Predictors, estimate: Estimate, shares: np.ndarray) -> float:
+    """The mean of e^(η + v/2), where v is the variance of the random intercepts, as in R's performance package.
+
+    An intercept far outside the data, such as at year 0, has a meaningless variance, so v is taken
+    no further from a slope's values than their range.
+    """
+    variance = 0.0
+    for (_, z, _), factor in zip(predictors.random, estimate.factors, strict=True):
+        low, high = z.min(axis=0), z.max(axis=0)
+        variance += ((np.clip(0, 2 * low - high, 2 * high - low) @ factor) ** 2).sum()
+    return float(np.exp(predictors.eta(estimate.coef)[0] + variance / 2) @ shares)
 
 
 def _is_row_level(problem: Problem, family: Family, group: Term) -> bool:
@@ -98,7 +109,7 @@ def explained(problem: Problem, empty: tuple[Model, Estimate], fitted: tuple[Mod
         # A link fixes the residual variance, so predictors stretch the latent scale. This undoes that.
         scales = np.array([1.0, totals[0] / (totals[1] + after.fixed) if family.link in LINKS else 1.0])
         residuals, of_rows = scales * residuals, scales * [each.rows for each in pair]
-        between = {name: scales * [each.between[name] for each in pair] for name in after.between}
+        between = {name: scales * [each.between[name] for each in pair] for name in before.between}
         levels = [("residual", residuals + of_rows, scales * totals)]
         for name, own in between.items():
             error = residuals * np.mean(1 / np.bincount(cells[name], counts))

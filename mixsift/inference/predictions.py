@@ -1,13 +1,12 @@
 """Predictions and their intervals."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from mixsift.backends.likelihood.optimiser import curvature
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError
@@ -16,8 +15,10 @@ from mixsift.formulas.variables import complete_rows
 from mixsift.inference.bands import Band, Errors, count_limits, differences, probability_band
 from mixsift.inference.grids import effect_grid
 from mixsift.inference.groups import GroupEffects
+from mixsift.inference.peak import Peak
 from mixsift.inference.population import population_mean
 from mixsift.inference.predictors import GROUPS, NewRows, Predictors, fitted_predictors, new_rows, one_of
+from mixsift.inference.wald import Wald
 
 
 class Request(NamedTuple):
@@ -184,21 +185,23 @@ class Predictions(GroupEffects):
             limits[:, :, bounded] = build(predictors.take(bounded), request)[1:]
         return Band(estimate, *limits)
 
+    @property
+    def _unbiased(self) -> Self:
+        """The fit that the summary's tests come from, and so the variances of intervals too."""
+        return cast(Self, cast(Wald, self)._tested)
+
     def _errors(self, predictors: Predictors, groups: str) -> Errors:
-        size, width = predictors.n_logits, predictors.fixed.shape[1]
+        size, width, source = predictors.n_logits, predictors.fixed.shape[1], self._unbiased
         slopes, own = np.zeros((size, predictors.n, len(self.estimate.vcov))), np.zeros((predictors.n, size, size))
         if groups == "conditional" and predictors.random:
-            slopes, own = self._effect_errors.of(predictors)
+            slopes, own = source._effect_errors.of(predictors)
         for k in range(size):
             slopes[k, :, k * width : (k + 1) * width] += predictors.fixed
-        vcov = np.nan_to_num(self.estimate.vcov) * self._unbiasing
-        return Errors(slopes, vcov, own)
-
-    @property
-    def _unbiasing(self) -> float:
-        """What turns the ML variances of a single-level gaussian model into those of least squares."""
-        is_biased = self.sigma is not None and not self.reml and not self.model.formula.bars
-        return self.nobs / (self.nobs - len(self.estimate.coef)) if is_biased else 1.0
+        involved = slopes.sum(axis=0)
+        involved[:, size * width :] = 1
+        most_df = 1e15 if self.sigma is None else self.nobs - width
+        df = cast(Wald, self)._rule("auto").each(involved)
+        return Errors(slopes, np.nan_to_num(source.estimate.vcov), own, df, most_df)
 
     @cached_property
     def _effect_errors(self) -> Any:
@@ -207,61 +210,44 @@ class Predictions(GroupEffects):
         fitted = fitted_predictors(self.problem, self.model)
         return EffectErrors(self.likelihood, fitted, self.estimate, self._effects)
 
-    def _multiplier(self, level: float) -> float:
-        from scipy.special import stdtrit
-
-        freedom = np.inf
-        if self.sigma is not None and not self.model.formula.bars:
-            freedom = self.nobs - len(self.estimate.coef)
-        return float(stdtrit(freedom, (1 + level) / 2))
-
     def _mean_band(self, predictors: Predictors, request: Request) -> Band:
         family, extra, factors = self.likelihood, self.estimate.extra, self.estimate.factors
         eta, errors = self._eta(predictors, request.groups), self._errors(predictors, request.groups)
-        multiplier = self._multiplier(request.level)
+        link_se, link_margin = errors.margin(*errors.link_variances(), request.level)
         if request.scale == "link" or self.sigma is not None:
-            se = errors.link_se()
-            return Band(eta, se, eta - multiplier * se, eta + multiplier * se)
-        mean = self._prediction(predictors, request, eta, extra, factors)
-        by_eta = differences(lambda at: self._prediction(predictors, request, at, extra, factors), eta)
-        direct = []
-        if not family.has_intercept:
-            direct = differences(lambda at: self._prediction(predictors, request, eta, at, factors), extra)
+            return Band(eta, link_se, eta - link_margin, eta + link_margin)
+        predicted = partial(self._prediction, predictors, request)
+        mean, by_eta = predicted(eta, extra, factors), differences(lambda at: predicted(at, extra, factors), eta)
+        direct = [] if family.has_intercept else differences(lambda at: predicted(eta, at, factors), extra)
         averaged = request.groups == "population" and bool(factors)
         if averaged and not self.estimate.separated:
             surface, theta, vcov = self._with_variances()
             errors = errors._replace(vcov=vcov)
-            direct += differences(
-                lambda at: self._prediction(predictors, request, eta, extra, surface.structure.factors(at)), theta
-            )
-        se = errors.se(np.array(by_eta), np.reshape(direct, (-1, *mean.shape)))
+            direct += differences(lambda at: predicted(eta, extra, surface.structure.factors(at)), theta)
+        variances = errors.variances(np.array(by_eta), np.reshape(direct, (-1, *mean.shape)))
+        se, margin = errors.margin(*variances, request.level)
         if not (averaged or family.categorical):
-            half = multiplier * errors.link_se()
-            return Band(mean, se, family.mean(eta - half, extra), family.mean(eta + half, extra))
+            return Band(mean, se, family.mean(eta - link_margin, extra), family.mean(eta + link_margin, extra))
         if isinstance(family, Poisson):
-            ratio = np.exp(multiplier * se / mean)
-            return Band(mean, se, mean / ratio, mean * ratio)
-        return probability_band(mean, se, multiplier)
+            return Band(mean, se, mean * np.exp(-margin / mean), mean * np.exp(margin / mean))
+        return probability_band(mean, se, margin)
 
     def _with_variances(self) -> tuple[RowSurface, np.ndarray, np.ndarray]:
         """The surface, its variance parameters θ, and the covariance of the coefficients, thresholds and θ."""
-        surface = self._engine().surface(self.model)
+        peak = Peak(self)
+        surface, size = peak.surface, len(peak.x)
         assert isinstance(surface, RowSurface)
-        x, linear = surface.pack(self.estimate), surface.linear_map()
-        hessian = 0.1 * self.problem.sample_size * surface.metric(x)
-        for _ in range(2):
-            hessian = curvature(surface, x, hessian, surface.free).hessian
-        to_user = np.vstack([linear @ np.eye(len(linear), len(x)), surface.theta(np.eye(len(x)))])
-        return surface, surface.theta(x), to_user @ np.linalg.solve(hessian, to_user.T)
+        linear = surface.linear_map()
+        to_user = np.vstack([linear @ np.eye(len(linear), size), surface.theta(np.eye(size))])
+        return surface, surface.theta(peak.x), to_user @ np.linalg.solve(peak.hessian, to_user.T)
 
     def _response_band(self, predictors: Predictors, request: Request) -> Band:
-        eta = self._eta(predictors, request.groups)
-        variance = self._errors(predictors, request.groups).link_se() ** 2
+        eta, errors = self._eta(predictors, request.groups), self._errors(predictors, request.groups)
+        (shared, rest), source = errors.link_variances(), self._unbiased.estimate
         if request.groups != "typical":
-            variance += predictors.spread(self.estimate.factors, new_only=True)[:, 0, 0]
+            shared += predictors.spread(source.factors, new_only=True)[:, 0, 0]
         if self.sigma is None:
-            limits = count_limits(self.likelihood, eta, np.sqrt(variance), self.estimate.extra, request.level)
+            limits = count_limits(self.likelihood, eta, np.sqrt(shared + rest), source.extra, request.level)
             return Band(self._point(predictors, request), *limits)
-        sd = np.sqrt(variance + self._unbiasing * self.sigma**2 / request.precisions)
-        half = self._multiplier(request.level) * sd
-        return Band(eta, sd, eta - half, eta + half)
+        sd, margin = errors.margin(shared, rest + source.extra[0] ** 2 / request.precisions, request.level)
+        return Band(eta, sd, eta - margin, eta + margin)

@@ -1,0 +1,113 @@
+"""`build_up`: the multilevel model-building ladder, from the empty model to the whole formula."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixsift.backends.problem import Model, Problem
+from mixsift.backends.protocol import Backend, Estimate, Fitter
+from mixsift.backends.registry import resolve
+from mixsift.criteria import PENALTIES
+from mixsift.data.frames import as_frame
+from mixsift.errors import MixsiftError
+from mixsift.formulas.design import Design
+from mixsift.formulas.parser import parse
+from mixsift.formulas.variables import Functions
+from mixsift.inference.assembly import assemble
+from mixsift.inference.comparison import likelihood_ratio
+from mixsift.inference.fit import Fit
+from mixsift.inference.fitting import second_opinion
+from mixsift.inference.partition import explained
+from mixsift.inference.smoothing import with_knots
+from mixsift.selection.ladder_result import Ladder
+from mixsift.selection.steps import require_intercepts, steps_of
+
+_SHORTFALL = 1e-6
+
+
+def build_up(
+    formula: str,
+    data: Any,
+    family: str = "auto",
+    *,
+    backend: str | Backend = "auto",
+    weights: Any = None,
+    alpha: float = 0.05,
+    correlated_logits: bool = False,
+    reference: Any = None,
+    event: Any = None,
+    functions: Functions | None = None,
+) -> Ladder:
+    """Fit the empty model, then add group-level predictors, individual-level ones, slopes and cross-level terms.
+
+    Each variable's level is found from the data. All steps use the same rows, ML and one approximation.
+    `alpha` is the level of the tests that decide where the evidence stops; the other arguments are those of `fit`.
+    """
+    if not isinstance(alpha, float) or not 0 < alpha < 1:
+        raise MixsiftError(f"alpha must lie between 0 and 1, such as 0.05, not {alpha!r}.")
+    frame = as_frame(data)
+    parsed = parse(formula, frame.columns)
+    require_intercepts(parsed)
+    options = {"correlated_logits": correlated_logits, "event": event, "reference": reference}
+    problem = with_knots(Problem(Design(parsed, frame, weights, functions), family, **options)).variant(search=True)
+    (name,), steps = problem.families, steps_of(problem.design)
+    models = [Model(step.formula, name) for step in steps]
+    chosen = resolve(backend)
+    fitter = chosen.prepare(problem)
+    if getattr(fitter, "criteria", ()):
+        raise MixsiftError("build_up tests likelihoods, so it needs an ML backend. Rank posteriors with select.")
+    if better := second_opinion(fitter, models):
+        chosen, fitter = better, better.prepare(problem)
+
+    ungrouped = Model(steps[0].formula._replace(bars=()), name)
+    below, rows = (ungrouped, fitter.estimate(ungrouped)), []
+    fits: list[Fit | None] = []
+    for step, model in zip(steps, models, strict=True):
+        row = {"step": step.name, "formula": str(step.formula), "n_params": problem.n_params(model)}
+        try:
+            fit = assemble(problem, model, _climb(fitter, model, *below), fitter.method, chosen)
+        except MixsiftError as error:
+            if not fits:
+                raise MixsiftError(f"The empty model {step.formula} cannot be fitted. {error}") from None
+            fits.append(None)
+            rows.append(row | {"distribution": "", "status": "failed", "note": str(error)})
+            continue
+        fits.append(fit)
+        rows.append(
+            row | _tested(fit, *below) | _shares(fit, fits[0] or fit) | {"status": fit.status, "note": fit.note}
+        )
+        below = model, fit.estimate
+    return Ladder(pd.DataFrame(rows), fits, alpha)
+
+
+def _climb(fitter: Fitter, model: Model, nested: Model, estimate: Estimate) -> Estimate:
+    """The fit of `model`, from the optimum of the step below if it would otherwise end lower than that."""
+    found, improve = fitter.estimate(model), getattr(fitter, "improve", None)
+    return improve(model, nested, estimate) if improve and found.loglik < estimate.loglik - _SHORTFALL else found
+
+
+def _tested(fit: Fit, nested: Model, estimate: Estimate) -> dict[str, Any]:
+    problem = fit.problem
+    before, after = (sum(block.size for block in problem.blocks(model)) for model in (nested, fit.model))
+    added = fit.n_params - problem.n_params(nested)
+    test = likelihood_ratio(estimate.loglik, fit.loglik, added, after - before)
+    criteria = {name: getattr(fit, name) for name in PENALTIES}
+    shown = test if added else test._replace(statistic=np.nan, p=np.nan)
+    return {"loglik": fit.loglik, "deviance": -2 * fit.loglik} | criteria | shown._asdict()
+
+
+def _shares(fit: Fit, empty: Fit) -> dict[str, float]:
+    """The ICC and the variance explained, logit by logit in a nominal model."""
+    icc, falls = fit.icc()["icc"], explained(fit.problem, (empty.model, empty.estimate), (fit.model, fit.estimate))
+    logits = fit.likelihood.logits
+    found: dict[str, float] = {}
+    for logit, own, levels in zip(logits, *(_by_logit(each, len(logits)) for each in (icc, falls)), strict=True):
+        prefix = f"{logit}:" * bool(logit)
+        found |= {f"{prefix}icc": own.iloc[-1], f"{prefix}r2": levels["snijders_bosker"].iloc[0]}
+        found |= {f"explained {level}": share for level, share in levels["raudenbush_bryk"].items()}
+    return found
+
+
+def _by_logit(table: Any, count: int) -> list[Any]:
+    return [table.iloc[rows] for rows in np.split(np.arange(len(table)), count)]
