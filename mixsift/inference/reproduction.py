@@ -24,13 +24,13 @@ _LEVELS_LISTED = 12
 def data_section(problem: Problem) -> Section:
     """The rows used and dropped, and what each column holds on the rows used."""
     design = problem.design
-    missing = listing(f"{name} ({count:,})" for name, count in getattr(design, "missing", {}).items() if count)
+    missing = listing(f"{name} ({count:,})" for name, count in design.missing.items())
     facts = {
         "Source": credit(design),
         "Rows used": f"{design.n:,} of {design.n + design.n_dropped:,}",
         "Rows dropped": f"{design.n_dropped:,}" + f", for want of a value in {missing}" * bool(missing),
         "Weights": design.weights is not None
-        and f"{_weights_name(problem) or 'given'}; their sum is {design.weights.sum():,g}",
+        and f"{problem.design.weights_name or 'given'}; their sum is {design.weights.sum():,g}",
     }
     frame, formula = design.frame, design.formula
     roles = dict.fromkeys(frame, "predictor")
@@ -63,16 +63,12 @@ def _contents(series: pd.Series, is_group: bool) -> str:
     return "in order: " * found.ordered + listing(levels, _LEVELS_LISTED)
 
 
-def _weights_name(problem: Problem) -> str | None:
-    return getattr(problem.design, "weights_name", None)
-
-
 def problem_options(problem: Problem, families: list[str]) -> dict[str, Any]:
     """The arguments that `fit` and `select` share, None where the default serves."""
     functions = dict.fromkeys(call["function"] for call in recorded_calls(problem.design))
     kinds = {problem.families[name].kind for name in families}
     return {
-        "weights": None if problem.design.weights is None else _weights_name(problem) or Source("weights"),
+        "weights": None if problem.design.weights is None else problem.design.weights_name or Source("weights"),
         "correlated_logits": problem.correlated_logits or None,
         "reference": scalar(problem.response.reference) if "multinomial" in kinds else None,
         "event": scalar(problem.response.event) if "binomial" in kinds else None,
@@ -102,7 +98,7 @@ def preamble(problem: Problem, formula: Formula | None = None) -> str:
     lines = [f"# data is the table described under Data, of which {design.n:,} rows are used."]
     if formula and design.n_dropped and len(columns_used(all_variables(formula), design.frame)) < design.frame.shape[1]:
         complete = f"data[{list(design.frame)!r}].notna().all(axis=1)"
-        lone_weights = design.weights is not None and not _weights_name(problem)
+        lone_weights = design.weights is not None and not problem.design.weights_name
         lines += [f"weights = weights[{complete}]"] * lone_weights + [f"data = data[{complete}]"]
     return "".join(f"{line}\n" for line in lines)
 
