@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -220,3 +221,18 @@ def test_no_cell_is_a_formula(tmp_path):
     found = pd.read_csv(tmp_path / "t.csv")
     assert list(found["'=name"]) == [f"'{text}" for text in texts[:6]] + texts[6:]
     assert set(found["value"]) == {-1.5}
+
+
+def test_a_notebook_shows_each_plot_once():
+    import nbclient
+    import nbformat
+
+    cells = [
+        "import mixsift as ms\nfit = ms.fit('Reaction ~ Days', ms.example('sleepstudy'))\nfit.plot()",
+        "figure = fit.plot('effects')",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in cells])
+    nbclient.NotebookClient(notebook).execute(
+        env=os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+    )
+    assert [sum("image/png" in each.get("data", ()) for each in cell.outputs) for cell in notebook.cells] == [1, 1]

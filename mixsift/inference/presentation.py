@@ -37,7 +37,8 @@ class Presentation(Estimates, Presentable, Saveable):
         sentences = [
             reproduction.rows_sentence(problem),
             f"The model was {self._in_words()}.",
-            f"The method of estimation was: {self.method}.",
+            reproduction.method_sentence(self.method),
+            self._tests_sentence(),
             *self._cautions(),
             reproduction.software_sentence(self.versions()),
         ]
@@ -53,10 +54,17 @@ class Presentation(Estimates, Presentable, Saveable):
         if problem.search and self.family == "gaussian":
             source += "\n# The tests of a ranking's row are those of result.refit(reml=True)."
         data = [reproduction.data_section(problem)]
-        return Account(f"Model of {self.model.formula.response}", self.formula, " ".join(sentences), source, data)
+        return Account(
+            f"Model of {self.model.formula.response}", self.formula, " ".join(filter(None, sentences)), source, data
+        )
 
     def _in_words(self) -> str:
         return f"{self.formula}, in the {self.family} family{reproduction.aside(self.likelihood.description)}"
+
+    def _tests_sentence(self) -> str:
+        if hasattr(self.estimate, "draws"):
+            return "Estimates are posterior means, with credible intervals; the summary lists the priors."
+        return f"Coefficients were tested by {cast(Any, self)._rule('auto').description}." if len(self.coef) else ""
 
     def _cautions(self) -> list[str]:
         """What a methods paragraph must say about how far the estimates can be trusted."""

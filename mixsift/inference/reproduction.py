@@ -19,6 +19,7 @@ from mixsift.report.text import cell
 from mixsift.storage.values import scalar
 
 _LEVELS_LISTED = 12
+_PRINCIPLES = {"ML": "maximum likelihood", "REML": "restricted maximum likelihood"}
 
 
 def data_section(problem: Problem) -> Section:
@@ -110,6 +111,15 @@ def rows_sentence(problem: Problem) -> str:
     ]
     dropped = f", after dropping {design.n_dropped:,} that were incomplete or had no weight" * bool(design.n_dropped)
     return f"We analysed {design.n:,} rows{f' in {in_words(groups)}' * bool(groups)}{dropped}."
+
+
+def method_sentence(method: str) -> str:
+    """A result's `method` in full. That of another backend than the likelihood's stays in its own words."""
+    principle, _, approximation = method.partition("; ")
+    if principle not in _PRINCIPLES:
+        return f"The method of estimation was {method}."
+    approximation = "" if "exact" in approximation else approximation.replace("Laplace", "Laplace approximation")
+    return f"Estimation was by {_PRINCIPLES[principle]}{aside(approximation)}."
 
 
 def aside(text: str) -> str:

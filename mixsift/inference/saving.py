@@ -68,9 +68,8 @@ def restored_problem(state: dict[str, Any], functions: Functions) -> Problem:
     rows = state["rows"]
     if state["credit"] is not None:
         rows.attrs["credit"] = state["credit"]
-    design = Design(
-        restored_formula(state["formula"]), rows, state["weights"], restored_functions(state["calls"], functions)
-    )
+    formula, functions = restored_formula(state["formula"]), restored_functions(state["calls"], functions)
+    design = Design(formula, rows, state["weights"], functions, checked=False)
     if design.n_dropped:
         raise ValueError("some of its rows are incomplete")
     vars(design).update(checked(state, n_dropped=int, weights_name=str | None, missing=dict))

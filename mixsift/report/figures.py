@@ -66,8 +66,9 @@ def on_screen(draw: Callable[[Figure], None]) -> Figure:
     """A pyplot figure, so that `pyplot.show()` shows it."""
     from matplotlib import pyplot
 
+    # Outside the style, whose end would undo the settings that a notebook's backend makes as it starts.
+    figure = pyplot.figure(layout="constrained", FigureClass=Chart)
     with _style():
-        figure = pyplot.figure(layout="constrained", FigureClass=Chart)
         try:
             draw(figure)
         except BaseException:

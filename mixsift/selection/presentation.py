@@ -89,12 +89,14 @@ class Presentation(Conclusions, Presentable, Saveable):
         sentences = [
             reproduction.rows_sentence(problem),
             f"We considered {self.n_candidates:,} candidate models {'from a list' if problem.formulas else within},",
-            f"in the {families}, all on the same rows. The method of estimation was: {self.method}.",
+            f"in the {families}, all on the same rows.",
+            reproduction.method_sentence(self.method),
             f"Candidates were ranked by {_CRITERIA.get(self.criterion, self.criterion)}.",
             f"The ranking holds: {self.scope}." * (len(self) < self.n_candidates or not self.proven),
             f"The fits ranked include {flagged}." * bool(flagged),
             f"The best model was {best._in_words()},",
             f"with a weight of {self.table['weight'].iloc[0]:.3f}{lead}.",
+            best._tests_sentence(),
             *best._cautions(),
             reproduction.software_sentence(self.versions()),
         ]
