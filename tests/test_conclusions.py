@@ -71,6 +71,16 @@ def test_a_separated_term_has_no_average():
     assert "no average for rareTRUE" in average.summary()
 
 
+def test_a_smooth_does_not_count_as_a_slope_of_zero():
+    found = ms.select("y ~ s(x, knots=1)", clustered().assign(y=lambda d: d.y + 0.2 * d.x**2))
+    assert np.isnan(found.average().coef["x"])
+    line = found[found.table.formula.tolist().index("y ~ x")]
+    assert found.average().conditional.loc["x", "estimate"] == pytest.approx(line.coef["x"])
+    slopes = found.stability(20).draws["x"]
+    assert slopes.isna().any()
+    assert not (slopes == 0).any()
+
+
 def test_averaged_predictions_weigh_each_model(ranking):
     rows, leading = ms.example("contraception").iloc[::400], ranking.head(3)
     each, weights = [fit.predict(rows, interval=True) for fit in leading], leading.table.weight

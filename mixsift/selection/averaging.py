@@ -16,6 +16,7 @@ from mixsift.inference.fit import Fit
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
 from mixsift.selection.blending import Blend, normal_multiplier
+from mixsift.selection.importance import absorbed_slopes
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.workers import thread_count, threads
 
@@ -100,7 +101,9 @@ class Average:
         notes = [limits]
         unbounded = self.coef.index[self.coef.isna()]
         if len(unbounded):
-            notes.append(f"Separation leaves no average for {listing(unbounded)}.")
+            notes.append(
+                f"There is no average for {listing(unbounded)}: some models have it separated, or in a smooth."
+            )
         thresholds = self.thresholds
         return [
             Section("Model average", [Facts(facts), *notes]),
@@ -152,8 +155,7 @@ class Average:
     @cached_property
     def _parameters(self) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Names; the weights of the models that matter; and (models, names) presence, estimates and variances."""
-        weighty = _matters(self._weights)
-        needed = weighty.copy()
+        needed = _matters(self._weights)
         for rows in map(np.array, self._holders.values()):
             needed[rows[_matters(self._weights[rows])]] = True
         family = self._ranking.problem.families[self.families[0]]
@@ -169,6 +171,9 @@ class Average:
             found = np.r_[estimate.coef, estimate.extra][: len(own)]
             found[list(estimate.separated)] = np.nan
             present[at, own], values[at, own], variances[at, own] = True, found, np.diag(estimate.vcov)
+            values[at, [place[name] for name in absorbed_slopes(self._ranking.problem, model) if name in place]] = (
+                np.nan
+            )
         return names, self._weights[rows], present, values, variances
 
     def _table(self, *, conditional: bool) -> pd.DataFrame:
@@ -176,6 +181,7 @@ class Average:
         shares = weights[:, None] * (present | (not conditional))
         with np.errstate(invalid="ignore"):
             shares = shares / shares.sum(axis=0)
+        values = np.where(shares > 0, values, 0)
         mean = (shares * values).sum(axis=0)
         se = np.sqrt((shares * (variances + (values - mean) ** 2)).sum(axis=0))
         columns = {"estimate": mean, "se": se, "lower": mean - self._multiplier * se}

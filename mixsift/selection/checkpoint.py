@@ -23,6 +23,7 @@ from mixsift.selection.ranking import Plan
 _MARK = b"MXSF"
 """SQLite's application id, at byte 68 of the file."""
 _WAIT_SECONDS = 30
+_SETTINGS = "SELECT name, digest FROM settings"
 
 
 def claim(path: str | os.PathLike[str] | None, problem: Problem, plan: Plan) -> None:
@@ -36,8 +37,9 @@ def claim(path: str | os.PathLike[str] | None, problem: Problem, plan: Plan) -> 
             database.execute(f"PRAGMA application_id = {int.from_bytes(_MARK)}")
             database.execute("CREATE TABLE settings (name TEXT PRIMARY KEY, digest TEXT)")
             database.execute("CREATE TABLE batches (digest TEXT PRIMARY KEY, scores TEXT)")
-            database.executemany("INSERT INTO settings VALUES (?, ?)", wanted.items())
-        recorded = dict(database.execute("SELECT name, digest FROM settings"))
+        if not database.execute("SELECT 1 FROM batches").fetchone():
+            database.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", wanted.items())
+        recorded = dict(database.execute(_SETTINGS))
         database.execute("COMMIT")
     differing = [name for name in wanted if recorded.get(name) != wanted[name]]
     if differing:
@@ -51,9 +53,10 @@ class Checkpoint:
     """The batches that one backend has scored, in a file that `claim` has accepted."""
 
     def __init__(self, path: str | os.PathLike[str], backend: Backend, method: str) -> None:
-        self._path, self._scorer = path, digest((backend, method))
+        self._path = path
         with _blaming(path):
             self._database = _connect(path)
+            self._scorer = digest((dict(self._database.execute(_SETTINGS)), backend, method))
 
     def close(self) -> None:
         self._database.close()

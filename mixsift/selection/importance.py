@@ -8,7 +8,7 @@ import pandas as pd
 
 from mixsift.backends.problem import Model, Problem
 from mixsift.formulas.bases import smoothed_variable
-from mixsift.formulas.terms import Bar, Term, term_name
+from mixsift.formulas.terms import INTERCEPT, Bar, Term, term_name
 
 KINDS = ("fixed", "random", "family")
 
@@ -34,6 +34,18 @@ def _fixed(terms: tuple[Term, ...]) -> Iterator[Feature]:
 
 def _random(bar: Bar) -> Iterator[Feature]:
     return (Feature("random", f"({':'.join(term) or 1} | {bar.group_name})") for term in bar.terms)
+
+
+def absorbed_slopes(problem: Problem, model: Model) -> set[str]:
+    """The coefficients of the straight lines that the model's smooths replace. They are undefined there, not zero."""
+    lines = tuple((line,) for term in model.formula.fixed if len(term) == 1 and (line := smoothed_variable(term[0])))
+    if not lines:
+        return set()
+    straight, flat = (
+        problem.coefficient_names(Model(model.formula._replace(fixed=(INTERCEPT, *terms)), model.family))
+        for terms in (lines, ())
+    )
+    return set(straight) - set(flat) - set(problem.coefficient_names(model))
 
 
 def shares(problem: Problem, models: Sequence[Model], weights: np.ndarray, name: str) -> pd.DataFrame:

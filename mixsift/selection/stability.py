@@ -14,7 +14,7 @@ from mixsift.inference.fit import Fit
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
 from mixsift.selection.blending import require_share
-from mixsift.selection.importance import shares
+from mixsift.selection.importance import absorbed_slopes, shares
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.resampling import Resampler
 from mixsift.selection.scoring import Resources, progress_bar
@@ -134,7 +134,7 @@ def _coefficients(fit: Fit, original: Problem) -> dict[str, float]:
         parts = np.linalg.lstsq(basis / np.linalg.norm(basis, axis=0), design.matrix(lost))[0]
         entangled = (np.abs(parts) > 1e-6 * np.abs(parts).max(axis=0)).any(axis=1)[len(parts) - len(kept) :]
         coef[np.tile(entangled, len(fit.likelihood.logits))] = np.nan
-    return dict(coef.reindex(names).items())
+    return dict(coef.reindex([*names, *sorted(absorbed_slopes(original, fit.model))]).items())
 
 
 def _intervals(estimate: pd.Series, draws: pd.DataFrame, level: float) -> pd.DataFrame:
