@@ -20,7 +20,10 @@ class Score(NamedTuple):
     note: str = ""
     """Why the status is not ok."""
     columns: Mapping[str, Any] | None = None
-    """More columns for the ranking's table, such as the backend's own criteria."""
+    """More columns for the ranking's table, such as the backend's own criteria.
+
+    Those whose names start with an underscore are kept for `compare`, and may be arrays.
+    """
 
     @staticmethod
     def failed(reason: str) -> "Score":
@@ -57,7 +60,9 @@ class Estimate:
 
 
 class Fitter(Protocol):
-    """Fits the models of one problem. `score` may be called from several threads at once.
+    """Fits the models of one problem. `score` and `estimate` may be called from several threads at once.
+
+    Scores may come from another process or a checkpoint, so no method may rely on `score` having run.
 
     A fitter may also have any of these, which the search uses if they are there:
 
@@ -65,6 +70,7 @@ class Fitter(Protocol):
     - `criteria`: the names of its own criteria, found in `Score.columns`; the first is the default.
     - `improve(model, nested, estimate)`: the `Estimate` of `model`, started from that of a model nested in it.
     - `review(leaders)`: a `Backend` to run the search again with, or None, once it has seen the leading models.
+    - `compare(scores, criterion)`: more columns for the table, by name, from the scores that did not fail, best first.
     """
 
     @property
@@ -80,7 +86,12 @@ class Fitter(Protocol):
 
 @runtime_checkable
 class Backend(Protocol):
-    """A way to fit models, with its options."""
+    """A way to fit models, with its options.
+
+    It may also have `for_search(problem, searched, screen)`, which gives the backend to search with, once the fixed
+    terms that vary among candidates and the user's `screen=` are known. If that backend has a `screen` of K, it is
+    given only the best K candidates by AIC.
+    """
 
     def prepare(self, problem: Problem) -> Fitter:
         """Do the work that all candidates share, or raise `MixsiftError` if it cannot fit the fullest models."""

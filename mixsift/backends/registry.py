@@ -2,11 +2,19 @@
 
 from collections.abc import Callable
 
+from mixsift.backends.bayes.backend import PyMC
 from mixsift.backends.likelihood.backends import Automatic, Laplace, Quadrature
 from mixsift.backends.protocol import Backend
+from mixsift.backends.statsmodels.backend import Statsmodels
 from mixsift.errors import MixsiftError, unknown
 
-BACKENDS: dict[str, Callable[[], Backend]] = {"auto": Automatic, "laplace": Laplace, "quadrature": Quadrature}
+BACKENDS: dict[str, Callable[[], Backend]] = {
+    "auto": Automatic,
+    "laplace": Laplace,
+    "quadrature": Quadrature,
+    "pymc": PyMC,
+    "statsmodels": Statsmodels,
+}
 
 
 def resolve(backend: str | Backend) -> Backend:

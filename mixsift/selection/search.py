@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pandas as pd
+
 from mixsift import limits
-from mixsift.backends.problem import Problem
-from mixsift.backends.protocol import Backend
+from mixsift.backends.problem import Model, Problem
+from mixsift.backends.protocol import Backend, Fitter, Score
 from mixsift.backends.registry import resolve
 from mixsift.criteria import PENALTIES, criterion_named, ranked
 from mixsift.data.frames import as_frame
@@ -16,10 +18,11 @@ from mixsift.errors import MixsiftError
 from mixsift.formulas.design import Design
 from mixsift.formulas.parser import parse, union
 from mixsift.formulas.space import Shape, Space
-from mixsift.formulas.terms import Formula
+from mixsift.formulas.terms import Formula, Term
 from mixsift.formulas.variables import Functions
 from mixsift.inference.fitting import second_opinion
 from mixsift.inference.smoothing import with_knots
+from mixsift.selection.checkpoint import claim
 from mixsift.selection.exhaustive import Found, search_list, search_space
 from mixsift.selection.pruning import search_best
 from mixsift.selection.ranking import Coverage, Plan
@@ -39,6 +42,7 @@ def select(
     weights: Any = None,
     keep: Iterable[str] = (),
     top: int | None = None,
+    screen: int | None = None,
     n_jobs: int | None = None,
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -66,6 +70,7 @@ def select(
         weights: As in `fit`.
         keep: Fixed or random terms that every candidate has.
         top: Find only this many best candidates, by pruning. They are the exhaustive search's best.
+        screen: With PyMC, sample only this many candidates: the best by AIC.
         n_jobs: The number of threads; by default one for each core.
         executor: A Dask `Client` or a `concurrent.futures` executor to fit on instead.
         checkpoint: A file that records scores as they come, from which a killed search resumes.
@@ -91,8 +96,29 @@ def select(
     design = Design(union(listed) if listed else parse(formula, frame.columns), frame, weights, functions)  # type: ignore[arg-type]
     options = {"correlated_logits": correlated_logits, "event": event, "reference": reference}
     problem = with_knots(Problem(design, family, search=True, formulas=listed, **options))
-    plan = Plan(problem.formulas or Space(problem.design.formula, shape), resolve(backend), criterion, top and int(top))
+    space = problem.formulas or Space(problem.design.formula, shape)
+    plan = Plan(space, _for_search(resolve(backend), problem, space, screen), criterion, top and int(top))
+    claim(checkpoint, problem, plan)
     return run(problem, plan, resources)
+
+
+def _for_search(backend: Backend, problem: Problem, space: Sequence[Formula], screen: int | None) -> Backend:
+    adapt = getattr(backend, "for_search", None)
+    if adapt:
+        return adapt(problem, _searched_terms(space), screen)
+    if screen is not None:
+        raise MixsiftError("screen= is for backend='pymc'. To find only the best few by AIC or BIC, use top=.")
+    return backend
+
+
+def _searched_terms(space: Sequence[Formula]) -> list[Term]:
+    """The fixed terms that some candidates lack."""
+    if isinstance(space, Space):
+        return [
+            term for at, term in enumerate(space.terms) if not all(each.required >> at & 1 for each in space.structures)
+        ]
+    terms = dict.fromkeys(term for formula in space for term in formula.fixed)
+    return [term for term in terms if term and not all(term in formula.fixed for formula in space)]
 
 
 def _listed(texts: Sequence[Any], columns: Iterable[object], shape: Shape) -> list[Formula]:
@@ -112,11 +138,26 @@ def run(problem: Problem, plan: Plan, resources: Resources) -> Selection:
     """Carry out `plan`, and again with another backend if the first asks for that once it has seen the leaders."""
     selection = _run_once(problem, plan, resources)
     if not selection.coverage.stopped:
-        close = (selection.table["delta"].to_numpy()[:_LEADERS] < _LEADING_DELTA).sum()
-        better = second_opinion(selection.fitter, selection.models[:close])
-        if better:
-            selection = _run_once(problem, plan._replace(backend=better), resources)
+        selection = _reviewed(selection, plan, resources)
     return selection.head(plan.top) if plan.top else selection
+
+
+def _reviewed(first: Selection, plan: Plan, resources: Resources) -> Selection:
+    """The ranking by the backend that the fitter prefers. If that is cut short, `first` stands, as unproven."""
+    close = (first.table["delta"].to_numpy()[:_LEADERS] < _LEADING_DELTA).sum()
+    try:
+        better = second_opinion(first.fitter, first.models[:close])
+        if not better:
+            return first
+        second = _run_once(first.problem, plan._replace(backend=better), resources)
+        if not second.coverage.stopped:
+            return second
+        why = second.coverage.stopped
+    except KeyboardInterrupt:
+        why = "it was interrupted"
+    first.coverage = first.coverage._replace(stopped=f"{why} before it could be repeated with a more accurate method")
+    first.proven = False
+    return first
 
 
 def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Selection:
@@ -125,12 +166,15 @@ def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Selection:
     n_candidates = len(space) * len(problem.families)
     count = plan.top or (limits.DEFAULT_TOP if n_candidates > limits.EXHAUSTIVE_CANDIDATES else n_candidates)
     prunes = isinstance(space, Space) and max(count, _LEADERS) < n_candidates and criterion in PENALTIES
-    if not prunes and isinstance(space, Space) and n_candidates > limits.EXHAUSTIVE_CANDIDATES:
+    screened = _screened(problem, plan, resources, n_candidates)
+    if not (prunes or screened) and isinstance(space, Space) and n_candidates > limits.EXHAUSTIVE_CANDIDATES:
         raise MixsiftError(
             f"This search would fit all {n_candidates:,} candidates; the limit is {limits.EXHAUSTIVE_CANDIDATES:,}."
         )
     with Scorer(problem, plan.backend, fitter, resources) as scorer:
-        if not isinstance(space, Space):
+        if screened:
+            found = _search_models(screened, scorer)
+        elif not isinstance(space, Space):
             found = search_list(space, problem, scorer)
         elif prunes:
             found = search_best(space, problem, scorer, criterion, max(count, _LEADERS))
@@ -140,10 +184,36 @@ def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Selection:
     table, order = ranked(_columns(found, problem), criterion, problem.sample_size)
     if math.isinf(table[criterion].iloc[0]):
         raise MixsiftError(f"{criterion} is infinite for every candidate: there are too few rows for their parameters.")
+    _add_comparisons(table, fitter, [found.scores[index] for index in order.tolist()], criterion)
     coverage = Coverage(n_candidates, scorer.n_scored, scorer.stopped)
+    if screened:
+        view = f"a screen of {n_candidates:,} candidates, which kept the best {len(screened):,} by AIC"
+        coverage = coverage._replace(view=view + f"; sampling stopped when {scorer.stopped}" * bool(scorer.stopped))
     models = [found.models[index] for index in order.tolist()]
     selection = Selection(problem, plan._replace(criterion=criterion), fitter, table, models, coverage, found.refitted)
     return selection.head(max(count, _LEADERS)) if prunes else selection
+
+
+def _screened(problem: Problem, plan: Plan, resources: Resources, n_candidates: int) -> list[Model]:
+    """The best candidates by AIC, if the backend asks for only those."""
+    count = getattr(plan.backend, "screen", None)
+    if count is None or count >= n_candidates:
+        return []
+    return run(problem, Plan(plan.space, resolve("auto"), "aic", count), resources._replace(checkpoint=None)).models
+
+
+def _search_models(models: list[Model], scorer: Scorer) -> Found:
+    scorer.expect(len(models))
+    scores = scorer.score(models)
+    return Found([model for model, score in zip(models, scores, strict=True) if score], list(filter(None, scores)), {})
+
+
+def _add_comparisons(table: pd.DataFrame, fitter: Fitter, scores: list[Score], criterion: str) -> None:
+    """Put the fitter's columns that depend on the whole ranking after the weights. Failed rows have none."""
+    compare = getattr(fitter, "compare", None)
+    columns = compare([score for score in scores if score.status != "failed"], criterion) if compare else {}
+    for at, (name, values) in enumerate(columns.items(), list(table).index("weight") + 1):
+        table.insert(at, name, pd.Series(values))
 
 
 def _require_a_fit(found: Found, stopped: str) -> None:
@@ -163,6 +233,6 @@ def _columns(found: Found, problem: Problem) -> dict[str, Any]:
         "loglik": logliks,
         "status": statuses,
     }
-    for name in dict.fromkeys(name for each in filter(None, more) for name in each):
+    for name in dict.fromkeys(name for each in filter(None, more) for name in each if not name.startswith("_")):
         columns[name] = [(each or {}).get(name, math.nan) for each in more]
     return columns | {"note": notes}

@@ -1,0 +1,1 @@
+"""Posterior sampling with nutpie, and ranking by LOO or WAIC."""

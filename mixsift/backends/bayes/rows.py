@@ -1,0 +1,152 @@
+"""One model's rows as the kernels read them, with identical rows merged."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mixsift.backends.bayes import density
+from mixsift.backends.problem import Model, Problem
+from mixsift.data.frames import Labels
+from mixsift.families.base import CompiledFamily, kernel_address
+from mixsift.families.gaussian import Gaussian
+from mixsift.formulas.coding import Column
+from mixsift.formulas.terms import Term
+
+
+class Factor(NamedTuple):
+    """All the random effects of one grouping factor."""
+
+    group: Term
+    labels: Labels
+    blocks: dict[int, slice]
+    """For its members of `Problem.blocks`, where they lie among its effects."""
+    effects: slice
+    """Its rows of `Rows.z`."""
+    values: slice
+    """Its part of the list of all group effects."""
+
+    @property
+    def size(self) -> int:
+        return int(self.effects.stop - self.effects.start)
+
+    @property
+    def levels(self) -> int:
+        return len(self.labels.levels)
+
+
+def factors_of(problem: Problem, model: Model) -> list[Factor]:
+    """The grouping factors, from the fewest levels to the most."""
+    variables, factors, effect, value = problem.design.variables, [], 0, 0
+    for group in sorted(model.formula.groups, key=lambda group: len(variables.group(group).levels)):
+        blocks, size, labels = {}, 0, variables.group(group)
+        for index, block in enumerate(problem.blocks(model)):
+            if block.group == group:
+                blocks[index] = slice(size, size := size + block.size)
+        effects, values = (
+            slice(effect, effect := effect + size),
+            slice(value, value := value + size * len(labels.levels)),
+        )
+        factors.append(Factor(group, labels, blocks, effects, values))
+    return factors
+
+
+class Rows(NamedTuple):
+    """Arrays whose last axis is the distinct rows."""
+
+    x: np.ndarray
+    z: np.ndarray
+    """The column that each random effect multiplies."""
+    cells: np.ndarray
+    """For each random effect, the row's place in the list of all group effects."""
+    offset: np.ndarray
+    response: np.ndarray
+    slots: np.ndarray
+    constants: np.ndarray
+    frequencies: np.ndarray
+    """The user's frequency weights, which `response` and `constants` include."""
+    counts: np.ndarray
+    """How many of the user's rows are merged into each."""
+    source: np.ndarray
+    """One of those rows."""
+
+    def take(self, indices: np.ndarray) -> Self:
+        return type(self)(*(np.take(each, indices, axis=-1) for each in self))
+
+
+class Likelihood:
+    """The likelihood of one model given its group effects. Rows are merged only within the groups of `apart`."""
+
+    def __init__(self, problem: Problem, model: Model, apart: Labels | None = None) -> None:
+        design, family, blocks = problem.design, problem.families[model.family], problem.blocks(model)
+        self.problem, self.model, self.family, self.factors = problem, model, family, factors_of(problem, model)
+        self.n_logits, self.n_extra = len(family.logits), len(family.extra_names)
+        if isinstance(family, CompiledFamily):
+            self.address, self.n_derivatives = family.row_kernel(), family.n_derivatives
+            response, slots, constants = family.packed, family.slots, family.constants()
+        else:
+            assert isinstance(family, Gaussian)
+            self.address, self.n_derivatives = kernel_address(density.gaussian_rows), 5
+            response, slots = np.array([family.y, family.precisions], float), np.zeros((1, design.n), np.int32)
+            constants = 0.5 * np.log(family.precisions / (2 * np.pi))
+        columns: list[Column] = []
+        logits, cells = [], []
+        for factor in self.factors:
+            for block in (blocks[index] for index in factor.blocks):
+                columns += block.columns * len(block.logits)
+                logits += [logit for logit in block.logits for _ in block.columns]
+            cells += [
+                first + factor.labels.codes for first in range(factor.values.stop)[factor.values][:: factor.levels]
+            ]
+        self.logits = np.array(logits, np.int64)
+        every = Rows(
+            design.rows(problem.columns(model)),
+            design.rows(columns),
+            np.array(cells, np.uint32).reshape(-1, design.n),
+            design.offset(model.formula.offsets),
+            response,
+            slots.astype(np.int32),
+            constants,
+            family.frequencies,
+            np.ones(design.n),
+            np.arange(design.n),
+        )
+        keys = np.vstack([*([apart.codes] if apart else []), every.cells, every.frequencies, every.offset, every.z])
+        keys = np.vstack([keys, every.response, every.x])
+        order = np.lexsort(keys)
+        fresh = np.r_[True, np.diff(keys[:, order]).any(axis=0)]
+        self.merged = np.empty(design.n, np.intp)
+        """The distinct row that each of the user's rows is."""
+        self.merged[order] = np.cumsum(fresh) - 1
+        self.rows = every.take(order[fresh])._replace(counts=np.bincount(self.merged).astype(float))
+
+    def to_phi(self, extra: np.ndarray) -> np.ndarray:
+        return self.family.to_phi(extra) if isinstance(self.family, CompiledFamily) else extra
+
+    def to_extra(self, phi: np.ndarray) -> np.ndarray:
+        return self.family.to_extra(phi) if isinstance(self.family, CompiledFamily) else phi
+
+    def predict(self, rows: Rows, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """The linear predictors, (draws, logits, rows)."""
+        eta = np.empty((len(coef), self.n_logits, len(rows.counts)))
+        density.predict_draws(*map(_plain, (coef, effects)), rows.x, rows.z, rows.cells, self.logits, rows.offset, eta)
+        return eta
+
+    def derivatives(self, rows: Rows, eta: np.ndarray, phi: np.ndarray, count: int) -> np.ndarray:
+        """The first `count` outputs of the family's kernel, (draws, count, rows)."""
+        out, kept = np.zeros((self.n_derivatives, len(rows.counts))), np.empty((len(eta), count, len(rows.counts)))
+        density.rows_of_draws(self.address, _plain(eta), rows.response, _plain(phi), out, kept)
+        return kept
+
+    def linearised(self, rows: Rows, eta: np.ndarray, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pull r and curvature W in r'η - η'Wη / 2, the log-likelihood's expansion about `eta`."""
+        size = self.n_logits
+        out = self.derivatives(rows, eta, phi, 1 + size + size * (size + 1) // 2) * rows.counts
+        high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
+        curvature = out[:, 1 + size + high * (high + 1) // 2 + low]
+        if size == 1:
+            curvature = np.maximum(curvature, 0)
+        return np.einsum("sabn,sbn->san", curvature, eta) - out[:, 1 : 1 + size], curvature
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    return np.require(array, float, ["C", "W"])

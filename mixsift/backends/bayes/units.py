@@ -1,0 +1,153 @@
+"""What LOO leaves out, a row or a whole group, and the log-likelihood of each such unit."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mixsift import limits
+from mixsift.backends.bayes import psis
+from mixsift.backends.bayes.draws import Draws
+from mixsift.backends.bayes.integration import integrated
+from mixsift.backends.bayes.rows import Factor, Likelihood, factors_of
+from mixsift.backends.problem import Model, Problem
+from mixsift.data.frames import Labels
+from mixsift.errors import MixsiftError, unknown
+from mixsift.formulas.terms import Term
+
+_DOUBTFUL_K, _SMALL_GROUP, _ROWS_AT_ONCE = 0.5, 4, 128
+
+
+def _constant_within(values: np.ndarray, labels: Labels) -> bool:
+    one = np.zeros(len(labels.levels))
+    one[labels.codes] = values
+    return bool(np.abs(one[labels.codes] - values).max() <= 1e-9 * np.ptp(values))
+
+
+def default_group(problem: Problem, searched: Sequence[Term]) -> Term:
+    """The coarsest grouping factor within whose groups a searched term is constant; empty if there is none."""
+    design = problem.design
+    columns = design.coder.columns(design.formula.fixed)
+    for factor in factors_of(problem, Model(design.formula, next(iter(problem.families)))):
+        for term in searched if factor.levels < problem.sample_size else ():
+            if all(_constant_within(design.values(each), factor.labels) for each in columns if each.term == term):
+                return factor.group
+    return ()
+
+
+def group_named(problem: Problem, name: str) -> Term:
+    """The grouping factor that the user means by `leave_out`; empty for rows."""
+    groups = {":".join(group): group for group in problem.design.formula.groups}
+    known = {"row": (), **{text.replace("`", ""): group for text, group in groups.items()}, **groups}
+    if name not in known:
+        raise unknown("unit to leave out called", name, known)
+    for model in problem.widest if known[name] else ():
+        _within(factors_of(problem, model), problem.design.variables.group(known[name]))
+    return known[name]
+
+
+def _within(factors: Sequence[Factor], labels: Labels) -> list[Factor]:
+    """The factors whose effects leave with a group of `labels`."""
+    inside = [factor for factor in factors if _constant_within(labels.codes, factor.labels)]
+    for outer, inner in itertools.pairwise(inside):
+        if not _constant_within(outer.labels.codes, inner.labels):
+            raise MixsiftError(
+                f"Whole groups cannot be left out, because {':'.join(outer.group)} and {':'.join(inner.group)} are "
+                "crossed within them. Use PyMC(leave_out='row'), or drop one of the two."
+            )
+    return inside
+
+
+def unit_counts(problem: Problem, group: Term) -> np.ndarray:
+    """How many units each group or row stands for: a row with a frequency weight is that many."""
+    if group:
+        return np.ones(len(problem.design.variables.group(group).levels))
+    return next(iter(problem.families.values())).frequencies
+
+
+class Pointwise(NamedTuple):
+    values: np.ndarray
+    """As from `psis.pointwise`, for each of the user's rows or each group."""
+    integrated: np.ndarray
+    """The distinct rows whose group's effects had to be integrated out."""
+
+
+class Units:
+    """The units of one model."""
+
+    def __init__(self, problem: Problem, model: Model, group: Term) -> None:
+        self.labels = problem.design.variables.group(group) if group else None
+        self.likelihood = Likelihood(problem, model, self.labels)
+
+    def pointwise(self, draws: Draws) -> Pointwise:
+        likelihood, doubtful = self.likelihood, np.empty(0, np.intp)
+        if self.labels:
+            return Pointwise(psis.pointwise(self._of_groups(draws, self.labels)), doubtful)
+        values = np.hstack([psis.pointwise(part) for _, part in self._of_rows(draws)])
+        if likelihood.factors and values[psis.PARETO_K].max() > psis.reliable_below(len(draws.coef)):
+            codes = self._finest_codes()
+            small = np.bincount(codes, likelihood.rows.counts * likelihood.rows.frequencies)[codes] <= _SMALL_GROUP
+            doubtful = np.flatnonzero(small | (values[psis.PARETO_K] > _DOUBTFUL_K))
+            for rows, part in self._given_the_rest(draws, doubtful):
+                values[:, rows] = psis.pointwise(part)
+        return Pointwise(values[:, likelihood.merged], doubtful)
+
+    def logliks(self, draws: Draws, doubtful: np.ndarray) -> np.ndarray:
+        """What `pointwise` rests on, (draws, units), with a row repeated as often as its frequency weight says."""
+        if self.labels:
+            return self._of_groups(draws, self.labels)
+        likelihood = self.likelihood
+        limits.require_memory(16 * len(draws.coef) * likelihood.problem.sample_size, "The pointwise log-likelihood")
+        logliks = np.hstack([part for _, part in self._of_rows(draws)])
+        for rows, part in self._given_the_rest(draws, doubtful):
+            logliks[:, rows] = part
+        return logliks[:, np.repeat(likelihood.merged, likelihood.family.frequencies.astype(np.intp))]
+
+    def _finest_codes(self) -> np.ndarray:
+        return self.likelihood.factors[-1].labels.codes[self.likelihood.rows.source]
+
+    def _of_rows(self, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some of the distinct rows at a time, with the log-likelihood of one observation of each."""
+        likelihood, n = self.likelihood, len(self.likelihood.rows.counts)
+        phi, coef = likelihood.to_phi(draws.extra), np.ascontiguousarray(draws.coef)
+        for part in np.split(np.arange(n), range(_ROWS_AT_ONCE, n, _ROWS_AT_ONCE)):
+            rows = likelihood.rows.take(part)
+            losses = likelihood.derivatives(rows, likelihood.predict(rows, coef, draws.effects), phi, 1)[:, 0]
+            yield part, (rows.constants - losses) / rows.frequencies
+
+    def _of_groups(self, draws: Draws, labels: Labels) -> np.ndarray:
+        rows, inside = self.likelihood.rows, _within(self.likelihood.factors, labels)
+        limits.require_memory(48 * len(draws.coef) * len(labels.levels), "Leaving out groups")
+        total = np.zeros((len(labels.levels), len(draws.coef)))
+        if inside:
+            owner = np.empty(inside[0].levels, np.intp)
+            owner[inside[0].labels.codes] = labels.codes
+            codes = [factor.labels.codes[rows.source] for factor in inside]
+            np.add.at(total, owner, integrated(self.likelihood, rows, draws, inside, codes).T)
+        else:
+            for part, logliks in self._of_rows(draws):
+                np.add.at(total, labels.codes[rows.source[part]], (logliks * (rows.counts * rows.frequencies)[part]).T)
+        return total.T
+
+    def _given_the_rest(self, draws: Draws, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Like `_of_rows`, but given the rest of the row's smallest group, and not that group's effects."""
+        if not len(chosen):
+            return
+        rows, codes = self.likelihood.rows, self._finest_codes()
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+        def of_groups(groups: np.ndarray, without: np.ndarray | None) -> np.ndarray:
+            index = np.concatenate([members[group] for group in groups])
+            copy = np.repeat(np.arange(len(groups)), [len(members[group]) for group in groups])
+            taken = rows.take(index)
+            if without is not None:
+                taken = taken._replace(counts=taken.counts - (index == without[copy]) / taken.frequencies)
+                if not taken.counts.any():
+                    return np.zeros((len(draws.coef), len(groups)))
+            return integrated(self.likelihood, taken, draws, self.likelihood.factors[-1:], [copy])
+
+        chosen = chosen[np.argsort(codes[chosen], kind="stable")]
+        for part in np.array_split(chosen, 1 + len(chosen) // 1024):
+            groups, which = np.unique(codes[part], return_inverse=True)
+            yield part, of_groups(groups, None)[:, which] - of_groups(codes[part], part)
