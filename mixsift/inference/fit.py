@@ -55,7 +55,7 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
             "Method": self.method,
             "Rows": rows,
             "Aliased": self.aliased and f"{listing(self.aliased)} (dropped: earlier columns span them)",
-            "Status": ": ".join(filter(None, [self.status, self.note])),
+            "Status": f"{self.status} ({self.note})" if self.note else self.status,
         }
         return [(name, value) for name, value in facts.items() if value]
 

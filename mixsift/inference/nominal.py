@@ -96,5 +96,5 @@ class NominalEffects:
         fixed = np.zeros((1, len(x)), bool)
         batch = Batch(self.ordinal.active[None], fixed, x[None], np.zeros(fixed.shape), np.empty((1, 3)))
         scratch = Scratch(np.empty(0, np.int64), np.empty((2, 0, 0)), np.zeros((5, len(x))))
-        descend(self.kernel, batch, x, np.empty((0, 0)), 1.0, EXACT_MODES, 1, scratch)
+        descend(self.kernel, batch, x[None], np.empty((0, 0)), 1.0, EXACT_MODES, 1, scratch)
         return float(batch.outcome[0, 0]), batch.gradient[0]

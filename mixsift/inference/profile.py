@@ -16,8 +16,6 @@ from mixsift.inference.peak import Peak
 
 Target = Callable[[np.ndarray], float]
 _ON_CONTOUR = 1e-4
-_UNBOUNDED = 1e3
-"""A standardised parameter this far from its estimate, with the likelihood still high, has no limit."""
 
 
 class Profile:
@@ -49,6 +47,8 @@ class Profile:
     def _interval(self, parameter: Parameter) -> tuple[float, float]:
         if parameter.kind == "linear":
             target = self._linear(parameter.place[0])
+            if parameter.place[0] in self.fit.estimate.separated:
+                return self._open_ended(target, -1), self._open_ended(target, 1)
             return self._extreme(target, -1), self._extreme(target, 1)
         if parameter.kind == "cor":
             block, *effects = parameter.place
@@ -64,6 +64,13 @@ class Profile:
             return self._roots(lambda x: (self.peak.estimate(x[:-2]).extra[0] * np.exp(x[-2])) ** 2)
         low, high = np.sort(surface.family.to_extra(np.array(self._roots(lambda x: x[surface.n_beta] ** 2))))
         return low, high
+
+    def _open_ended(self, target: Target, side: int) -> float:
+        """An end for a separated parameter. It is infinite if the region goes on far past every fitted value."""
+        unit = np.linalg.norm([target(axis) for axis in self.axes.T])
+        far = target(self.centre) + side * unit * 10 * (1 + np.abs(self.centre).max())
+        end = self._extreme(target, side, far)
+        return side * np.inf if end == far else end
 
     def _roots(self, square: Target) -> tuple[float, float]:
         """The interval of a parameter that cannot be negative, by way of its square, which is smooth at zero."""
@@ -140,17 +147,20 @@ class Profile:
                 break
             start = start / 2
         weight = -side * self.radius / size
-        z = minimize(
+        constraints = [{"type": "ineq", "fun": lambda z: slack(z)[0], "jac": lambda z: slack(z)[1] @ self.axes}]
+        if limit is not None:
+            constraints.append(
+                {"type": "ineq", "fun": lambda z: weight * (value(z) - limit), "jac": lambda z: weight * slope(z)}
+            )
+        found = minimize(
             lambda z: weight * (value(z) - origin),
             start,
             jac=lambda z: weight * slope(z),
             method="SLSQP",
-            constraints={"type": "ineq", "fun": lambda z: slack(z)[0], "jac": lambda z: slack(z)[1] @ self.axes},
+            constraints=constraints,
             options={"ftol": 1e-9, "maxiter": 200},
         )
-        end, left = value(z.x), slack(z.x)[0]
-        if left > -_ON_CONTOUR and limit is not None and abs(end - limit) < 1e-7 * size:
+        end, left = value(found.x), slack(found.x)[0]
+        if left > -_ON_CONTOUR and limit is not None and side * (limit - end) < 1e-7 * size:
             return limit
-        if left > -_ON_CONTOUR and limit is None and side * (end - origin) > _UNBOUNDED * size > 0:
-            return side * np.inf if left > _ON_CONTOUR or not z.success else end
-        return end if z.success and abs(left) < _ON_CONTOUR and side * (end - origin) > 0 else np.nan
+        return end if found.success and abs(left) < _ON_CONTOUR and side * (end - origin) > 0 else np.nan
