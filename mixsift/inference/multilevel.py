@@ -52,7 +52,7 @@ class Multilevel(Simulation):
         self._require_groups("icc")
         rows, family = {}, self.likelihood
         for prefix, part, residual in self._variances():
-            among = sum(part.groups.values())
+            among = sum(part.groups.values(), 0.0)
             shares = list(part.groups.items()) + [("total", among)] * (len(part.groups) != 1)
             for name, variance in shares:
                 row = {"variance": variance, "residual": residual, "icc": variance / (among + residual)}
@@ -71,7 +71,7 @@ class Multilevel(Simulation):
             return pd.Series(self._single_level_r2(), name="r2")
         found: dict[str, float] = {}
         for prefix, part, residual in self._variances():
-            among = sum(part.groups.values())
+            among = sum(part.groups.values(), 0.0)
             total = part.fixed + among + residual
             found |= {f"{prefix}marginal": part.fixed / total, f"{prefix}conditional": (part.fixed + among) / total}
         return pd.Series(found, name="r2")
