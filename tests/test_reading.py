@@ -85,6 +85,11 @@ def test_skipped_lines_are_noted(read):
     assert read("A title\n" + CLEAN + "Total,1,2\n").attrs["notes"][0].endswith("lines 1, 7.")
 
 
+@pytest.mark.parametrize("last", ["SD,no,5", "Ann Lee,no,", "Bo,,"])
+def test_a_last_row_of_data_is_not_taken_for_a_note(read, last):
+    assert len(read(f"name,smokes,age\nAl,yes,3\nCy,no,4\n{last}\n")) == 3
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

@@ -1,5 +1,7 @@
 """The command line. Nothing heavy is imported until the arguments have been accepted."""
 
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -13,11 +15,16 @@ from mixsift.cli.parser import UsageError, build_parser
 from mixsift.errors import MixsiftError
 
 _REFUSED, _MISUSED, _FAULT, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 70, 130, 141
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Most of a short run is imports, whose objects the collector would walk again and again, and once more at exit.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     try:
         namespace, extras = build_parser().parse_known_args(arguments)
         if extras:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,17 +46,22 @@ def _number_pattern(mark: str) -> str:
     return rf"^[-+−]?(({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|Inf|inf|Infinity)$"
 
 
-def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+def _all_match(texts: pa.Array, pattern: str) -> bool:
+    """The first few texts usually say no."""
+    return all(
+        pc.all(pc.match_substring_regex(some, pattern), min_count=0).as_py() for some in (texts[:100], texts[100:])
+    )
 
 
 class _Column:
     """A column's distinct texts, and the decimal marks under which they are all numbers."""
 
     def __init__(self, name: str, cells: pa.Array, conventions: Conventions) -> None:
-        self.name, self.cells, self.conventions = name, cells, conventions
+        self.name, self.conventions = name, conventions
         self.doubt: tuple[str | float, Sequence[Role], str] | None = None
-        distinct = cells.unique()
+        coded = cells.dictionary_encode()
+        self.distinct = distinct = coded.dictionary
+        self.codes = coded.indices
         is_missing = pc.is_in(distinct, pa.array([*MISSING, *conventions.missing(name)], distinct.type))
         self.missing_found = distinct.filter(is_missing).to_pylist()
         self.texts = distinct.filter(pc.invert(is_missing))
@@ -66,7 +70,7 @@ class _Column:
         if pc.any(pc.match_substring_regex(self.texts, "[０-９]")).as_py():
             self.spelt = pa.array([text.translate(_FULL_WIDTH) for text in self.texts.to_pylist()], distinct.type)
         marks = "" if name in conventions.as_text else conventions.decimal or ".,"
-        self.marks = [mark for mark in marks if _matches(self.spelt, _number_pattern(mark)).all()]
+        self.marks = [mark for mark in marks if _all_match(self.spelt, _number_pattern(mark))]
 
     def convert(self, certain: set[str], spellings: set[str]) -> pd.Series:
         """`certain` holds the decimal marks, and `spellings` the missing values, that other columns prove."""
@@ -98,13 +102,13 @@ class _Column:
             return None if certain == {","} else "."
         if len(certain) == 1:
             return next(iter(certain))
-        always_marked = _matches(self.texts, f"[{seen}]").all()
+        always_marked = _all_match(self.texts, f"[{seen}]")
         return seen if always_marked and not certain and (seen == ",") == (delimiter == ";") else None
 
     def _numbers(self, mark: str) -> pd.Series:
         plain = pc.replace_substring_regex(self.spelt, f"^[+]|[{_GROUPING[mark]}]", "")
         plain = pc.replace_substring(pc.replace_substring(plain, "−", "-"), mark, ".")
-        numbers = plain.cast(pa.int64() if _matches(plain, r"^-?\d{1,15}$").all() and len(plain) else pa.float64())
+        numbers = plain.cast(pa.int64() if _all_match(plain, r"^-?\d{1,15}$") and len(plain) else pa.float64())
         # Codes such as 1.1 and 1.10 are one number and two groups.
         tenths = plain.filter(pc.match_substring_regex(plain, r"\.\d*[1-9]0$"))
         twins = tenths.filter(pc.is_in(pc.utf8_rtrim(tenths, "0"), plain))[:1].to_pylist()
@@ -115,7 +119,7 @@ class _Column:
 
     def _booleans_or_labels(self, spellings: set[str]) -> pd.Series:
         lower = pc.utf8_lower(self.texts)
-        if self.name not in self.conventions.as_text and _matches(lower, "^(true|false)$").all():
+        if self.name not in self.conventions.as_text and _all_match(lower, "^(true|false)$"):
             found = self._expand(pc.equal(lower, "true"))
             return found.astype("boolean") if self.missing_found else found
         if "NA" in self.missing_found and "NA" not in self.conventions.missing(self.name):
@@ -132,7 +136,9 @@ class _Column:
 
     def _expand(self, values: pa.Array) -> pd.Series:
         """`values`, which go with the distinct texts, for every row."""
-        return values.take(pc.index_in(self.cells, self.texts)).to_pandas()
+        if self.missing_found:
+            values = values.take(pc.index_in(self.distinct, self.texts))
+        return values.take(self.codes).to_pandas()
 
 
 def _is_initials(text: str) -> bool:

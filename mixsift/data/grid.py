@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mixsift.data.cells import MISSING
-from mixsift.data.checks import NUMBER
+from mixsift.data.checks import NO_ANSWER, NUMBER
 from mixsift.errors import MixsiftError
 
 HEAD_ROWS = 200
 """How many rows decide where the header is."""
-_CHUNK_ROWS = 20_000
+_CHUNK_ROWS = 256
+"""Few enough rows that they are freed before the garbage collector walks them."""
 _PADDING = " \t\r\n\x1a\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median|sd|gesamt|summe|合计|总计|平均值?):?")
 
@@ -96,7 +97,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _numeric_positions(head: list[list[str]]) -> list[int]:
-    columns = itertools.zip_longest(*head[len(head) // 3 :], fillvalue="")
+    columns = itertools.zip_longest(*head[len(head) // 3 : len(head) - len(head) // 4], fillvalue="")
     return [
         position
         for position, cells in enumerate(columns)
@@ -158,7 +159,8 @@ def _data_rows(grid: Grid, top: int, numeric: list[int]) -> np.ndarray:
 
 
 def _describes_columns(row: list[str], numeric: list[int]) -> bool:
-    return _words_over_numbers(row, numeric) > len(numeric) / 2 and not any(map(NUMBER.fullmatch, row))
+    words = _words_over_numbers(["" if NO_ANSWER.fullmatch(cell) and cell != "%" else cell for cell in row], numeric)
+    return words > len(numeric) / 2 and not _has_number(row)
 
 
 def _is_footer(grid: Grid, rows: np.ndarray, width: int, numeric: list[int]) -> bool:
@@ -166,9 +168,14 @@ def _is_footer(grid: Grid, rows: np.ndarray, width: int, numeric: list[int]) -> 
     position, text = next((position, cell) for position, cell in enumerate(grid.row(last)) if cell)
     if not _is_word(text) or text in grid.column(position, rows[:-1][-10_000:]).unique().to_pylist():
         return False
-    set_apart = grid.lines[last] > grid.lines[last - 1] + 1
-    is_note = grid.n_filled[last] == 1 < width or (grid.n_filled[last] < width and not _has_number(grid.row(last)))
-    return bool(_SUMMARY.fullmatch(text) or (is_note and position == 0 and (set_apart or " " in text or 0 in numeric)))
+    if _SUMMARY.fullmatch(text):
+        # SD alone may be South Dakota.
+        return text != "SD" or position in numeric or any(map(_SUMMARY.fullmatch, grid.row(rows[-2])))
+    if position or grid.n_filled[last] == width:
+        return False
+    if grid.lines[last] > grid.lines[last - 1] + 1:
+        return not _has_number(grid.row(last))
+    return bool(grid.n_filled[last] == 1 and (" " in text or 0 in numeric))
 
 
 def _has_number(row: list[str]) -> bool:
