@@ -67,7 +67,7 @@ def _fit(options: Options) -> output.Outcome:
 
 
 def _build_up(options: Options) -> output.Outcome:
-    arguments = given(options, flags.FAMILY) | model_arguments(options)
+    arguments = given(options, flags.FAMILY, flags.LADDER) | model_arguments(options)
     return output.Outcome.of(ms.build_up(options["formula"], data_of(options), **arguments))
 
 

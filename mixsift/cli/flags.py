@@ -175,6 +175,9 @@ OUTPUT = Group(
         _value("--save", "FILE", "save the result, for 'mixsift show' and mixsift.load"),
     ],
 )
+LADDER = Group(
+    "ladder", [_value("--alpha", "LEVEL", "the level of each step's test (default: 0.05)", type=values.number)]
+)
 RESAMPLING = Group("resampling", [_SEED])
 COUNT = _switch("--count", "print only how many there are")
 RANKING_BY_PYMC = Group(

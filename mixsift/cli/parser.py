@@ -54,7 +54,7 @@ COMMANDS = {
     "build-up": Command(
         "build a multilevel model step by step, from the empty model",
         _DATA | _formula("the fullest model"),
-        [flags.FAMILY, flags.BACKEND, *_READING, flags.OUTPUT],
+        [flags.FAMILY, flags.LADDER, flags.BACKEND, *_READING, flags.OUTPUT],
         ['build-up example:sleepstudy "Reaction ~ Days + (Days | Subject)"'],
     ),
     "curve": Command(

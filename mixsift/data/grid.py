@@ -125,13 +125,9 @@ def _find_header(head: list[list[str]], numeric: list[int], first_line: int) -> 
 
     def likeness(index: int) -> tuple[bool, int, int, int]:
         plain = sum(cell.replace(".", "_").isidentifier() for cell in set(head[index]))
-        return filled[index] > usual / 2, words[index], min(filled[index], usual - 1), plain
+        return filled[index] > usual / 2, words[index], len(head[index]) - head[index][1:].count(""), plain
 
-    best = max(range(end), key=likeness)
-    # Units or descriptions come under the names, and fill as many cells.
-    while best and filled[best - 1] > filled[best] and len(head[best - 1]) == len(head[best]):
-        best -= 1
-    return best
+    return max(range(end), key=likeness)
 
 
 def _row_on_line(grid: Grid, line: int) -> int:
