@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import mixsift as ms
@@ -36,6 +37,13 @@ def test_twin_labels_are_refused(data, formula, twin):
     data.loc[3, "g"] = twin
     with pytest.raises(ms.MixsiftError, match=r"differ only in case or spaces: 'a' in row 1 and .* in row 4"):
         ms.fit(formula, data)
+
+
+def test_polars_frames_and_dicts_are_checked_too(data):
+    columns = {"y": data["y"].tolist(), "x": ["n.d.", *map(str, data["x"][1:])]}
+    for table in (columns, pl.DataFrame(columns)):
+        with pytest.raises(ms.MixsiftError, match=r"'n\.d\.' in row 1"):
+            ms.fit("y ~ x", table)
 
 
 def test_a_declared_factor_is_taken_as_meant(data):

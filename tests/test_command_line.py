@@ -146,6 +146,7 @@ def test_a_search_on_a_local_dask_cluster(run):
         ('fit example:sleepstudy "Reaction ~ Dyas"', 1, "Did you mean 'Days'"),
         ('fit example:sleepstudy "Reaction ~ Days +* Subject"', 1, r"\^"),
         ('fit example:sleep "y ~ x"', 1, "no example 'sleep'"),
+        ('fit example:contraception "livch ~ age" --family ordinal', 1, "--ordered COLUMN="),
         ('fit absent.csv "y ~ x"', 1, "no file absent.csv"),
         ('fit . "y ~ x"', 1, "folder"),
         ('fit dirty.csv "y ~ x"', 1, "'oops' in row 2.*--missing"),

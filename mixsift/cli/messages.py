@@ -28,6 +28,7 @@ def with_flags(message: str, command: str) -> str:
         flag = names[name].replace("--", "--no-") if truth == "False" else names[name]
         return f"{flag} {value}" if value else flag
 
+    message = message.replace("Make it an ordered categorical", "Give one with --ordered COLUMN=LOWEST,...,HIGHEST")
     return message if "\n" in message else _ARGUMENT.sub(as_flag, message)
 
 
