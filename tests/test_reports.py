@@ -236,3 +236,9 @@ def test_a_notebook_shows_each_plot_once():
         env=os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
     )
     assert [sum("image/png" in each.get("data", ()) for each in cell.outputs) for cell in notebook.cells] == [1, 1]
+
+
+def test_the_report_says_why_candidates_are_flagged(data, tmp_path):
+    ranking = ms.select("noise ~ 1 + (1 | g)", data.assign(noise=np.resize([0.5, 1.5, 3], 180)))
+    assert ranking.table["status"][1] == "singular"
+    assert ranking.table["note"][1] in reported(ranking, tmp_path).text

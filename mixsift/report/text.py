@@ -12,7 +12,7 @@ from rich.cells import cell_len, chop_cells
 
 from mixsift.report.document import Facts, Section, Table, flat
 
-_TWO_DECIMALS = {"loglik", "aic", "aicc", "bic", "hqic", "loo", "waic", "delta"}
+_TWO_DECIMALS = {"loglik", "deviance", "aic", "aicc", "bic", "hqic", "loo", "waic", "delta"}
 _CONTROL = dict.fromkeys([*range(32), *range(127, 160), *range(0x2028, 0x202F), *range(0x2066, 0x206A)], "�")
 """Control characters, line separators and the marks that reverse the direction of the text after them."""
 _GAP, _INDENT = "  ", "    "

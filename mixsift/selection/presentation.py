@@ -10,7 +10,7 @@ from mixsift.formulas.variables import Functions
 from mixsift.inference import reproduction
 from mixsift.inference.standins import AbsentBackend
 from mixsift.report.calls import Source, call
-from mixsift.report.document import Section
+from mixsift.report.document import Section, Table
 from mixsift.report.presentable import Account, Plot, Presentable
 from mixsift.selection import ranking_plots, saving
 from mixsift.selection.conclusions import Conclusions
@@ -36,7 +36,16 @@ class Presentation(Conclusions, Presentable, Saveable):
         raise NotImplementedError
 
     def _report_sections(self) -> list[Section]:
-        return self.sections(_REPORTED_ROWS)
+        flagged = self.table[self.table["status"] != "ok"].value_counts(["status", "note"]).rename("candidates")
+        more = [f"{len(flagged) - _REPORTED_ROWS:,} rarer reasons are in the exported ranking."] * (
+            len(flagged) > _REPORTED_ROWS
+        )
+        return [
+            *self.sections(_REPORTED_ROWS),
+            Section("Importance", [Table(self.importance()), f"Candidates covered: {self.scope}."]),
+            *[Section("Flagged candidates", [Table(flagged.head(_REPORTED_ROWS).to_frame()), *more])]
+            * bool(len(flagged)),
+        ]
 
     def _plots(self) -> dict[str, Plot]:
         winner = {

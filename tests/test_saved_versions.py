@@ -1,0 +1,44 @@
+"""Files of every format version load as the results that their recipes give today.
+
+A fixture is written once, by `RECIPES[kind]().save(path)`, and never again: a change of format needs a new version.
+The data are `ms.example("sleepstudy")`: Belenky et al. (2003), from the R package lme4 (GPL-2 or later).
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal
+
+import mixsift as ms
+from mixsift.results import KINDS
+from mixsift.storage.archive import VERSION
+
+FIXTURES = Path(__file__).parent / "fixtures"
+DATA = ms.example("sleepstudy")
+FORMULA, LINE = "Reaction ~ Days + (1 + Days | Subject)", "Reaction ~ Days"
+RECIPES = {
+    "fit": lambda: ms.fit(FORMULA, DATA),
+    "selection": lambda: ms.select(FORMULA, DATA),
+    "ladder": lambda: ms.build_up(FORMULA, DATA),
+    "curve": lambda: ms.fit_curve("Reaction ~ a*exp(b*Days)", DATA),
+    "curve-groups": lambda: ms.fit_curve(LINE, DATA.head(30), "exp1", by="Subject"),
+    "curve-selection": lambda: ms.select_curve(LINE, DATA, ["exp1", "exp1_const"]),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_an_old_file_gives_the_result_of_its_recipe(version, kind):
+    loaded, fresh = ms.load(FIXTURES / f"v{version}-{kind}.mixsift"), RECIPES[kind]()
+    assert type(loaded) is type(fresh)
+    assert [each.title for each in loaded.sections()] == [each.title for each in fresh.sections()]
+    old, new = (next(iter(each.tables().values())) for each in (loaded, fresh))
+    assert_frame_equal(old, new[old.columns], check_dtype=False, check_column_type=False, rtol=1e-3, atol=1e-4)
+    old, new = (each[-1] if kind == "ladder" else getattr(each, "best", each) for each in (loaded, fresh))
+    np.testing.assert_allclose(old.predict(DATA.head(25)), new.predict(DATA.head(25)), rtol=1e-5)
+
+
+def test_an_old_file_names_the_versions_that_wrote_it(monkeypatch):
+    monkeypatch.setattr(ms, "__version__", "99")
+    assert ms.load(FIXTURES / "v1-fit.mixsift").versions()["mixsift"] == "0.1.0"
