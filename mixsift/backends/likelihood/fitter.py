@@ -78,6 +78,7 @@ class LikelihoodFitter:
                 found = optimum_of(surface)
                 self._sound[surface.model] = self.problem.search and _is_sound(surface, found)
                 self._anchors[surface.model] = found
+                surface.forget()  # The batch that fits the anchor must start as the others do.
             return self._anchors[surface.model]
 
     def approximate(self, model: Model) -> tuple[Surface, Optimum]:

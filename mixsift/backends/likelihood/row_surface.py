@@ -92,6 +92,9 @@ class RowSurface(Surface):
             metric[first : first + size, first : first + size] = self.pool.gram + 1e-13 * np.eye(size)
         return metric
 
+    def forget(self) -> None:
+        self.laplace.warm[0] = False
+
     def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
         if self.structure.n_theta and len(x) < _MANY_PARAMETERS:
             return None

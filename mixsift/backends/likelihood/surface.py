@@ -86,6 +86,9 @@ class Surface(ABC):
     def theta(self, x: np.ndarray) -> np.ndarray:
         return x[len(x) - self.structure.n_theta :]
 
+    def forget(self) -> None:  # noqa: B027 - only some surfaces remember anything
+        """Make the next evaluation independent of earlier ones, to the last digit."""
+
     def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
         """A Hessian to start from, where that is a better use of time than computing one."""
         return None
