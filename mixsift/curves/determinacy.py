@@ -10,7 +10,9 @@ from mixsift.curves.losses import Loss, objective
 from mixsift.curves.projection import project
 
 _NO_INFORMATION = 1e-11
-_RUNGS = 7
+EDGE = 1e280
+"""A parameter beyond this, or below its inverse, is at the edge of floating point."""
+_RUNGS, _MOST_RUNGS = 7, 17
 _FLAT = {2: 1e-6, 1: 1e-2}
 """A rise too small to tell from the error of a refit, by the power of the loss."""
 _PROFILE_ROWS = 2_000
@@ -54,9 +56,17 @@ def assess(form: Form, theta: np.ndarray, rows: Rows, loss: Loss, n_fitted: int)
                 runaways, rise = profile.runaways(quantile**2)
                 flags = open_ended if rise > quantile**2 / 2 else undetermined
                 flags |= runaways & ~on_bound
-    # A search that ends at the edge of floating point has not reached an optimum.
-    undetermined |= ~on_bound & (theta != 0) & (np.abs(np.log10(np.abs(theta))) > 280)
+    if form.searched:
+        # On data without noise, a runaway stops only where rounding error does.
+        reach = np.hypot.reduce(inverse, axis=1, initial=0)
+        undetermined |= (reach * lengths > 1e6) & (1e7 * rows.rounding * reach > np.abs(theta))
+    if np.linalg.norm(left[:, informed].T @ residuals) > 0.1 * noise or loss.power != 2:
+        undetermined |= ~on_bound & is_at_edge(theta)
     return Uncertainty(spread * inverse, spread, on_bound, undetermined, open_ended)
+
+
+def is_at_edge(theta: np.ndarray) -> np.ndarray:
+    return (np.abs(theta) > EDGE) | ((np.abs(theta) < 1 / EDGE) & (theta != 0))
 
 
 class _Profile:
@@ -82,20 +92,28 @@ class _Profile:
     def runaways(self, threshold: float) -> tuple[np.ndarray, float]:
         """The parameters that find no limit as this one is tripled again and again, and the rise that costs."""
         path, rises, none = [self.theta, self.theta], [0.0], (np.zeros(len(self.theta), bool), np.inf)
-        for _ in range(_RUNGS):
+        factor, stretch = 3.0, 1.0
+        for rung in range(1, _MOST_RUNGS + 1):
             before, last = path[-2:]
-            value = 3 * last[self.at]
+            factor **= stretch
+            value = factor * last[self.at]
+            if abs(value) > EDGE:
+                break
             if not self.form.low[self.at] <= value <= self.form.high[self.at]:
                 return none
-            guesses = [last, 2 * last - before, last + 3 * (last - before), last * last / before, 3 * last]
-            theta, rise = self._refit(np.array(guesses), value)
+            guesses = [last, last + stretch * (last - before), last + factor * (last - before), factor * last]
+            theta, rise = self._refit(np.array([*guesses, last * (last / before) ** stretch]), value)
             if not rise < threshold:
                 return none
             path.append(theta)
             rises.append(rise)
-        earlier, latest = np.diff(rises[-3:])
-        if latest > max(1.05 * earlier, 0) + _FLAT[self.loss.power]:
-            return none  # The profile is still steepening, so it will cross the threshold further out.
+            if rung == _RUNGS:
+                earlier, latest = np.diff(rises[-3:])
+                if latest <= max(1.05 * earlier, 0) + _FLAT[self.loss.power]:
+                    break
+                stretch = 1.4  # The profile is still steepening, and may cross the threshold much further out.
+        if len(path) < 4:
+            return none
         earlier, latest = np.abs(np.diff(path[-3:], axis=0))
-        ratio = np.abs(path[-1] / path[-2])
-        return ((latest > 0.6 * earlier) & (latest > 1e-3 * np.abs(path[-1]))) | (ratio < 0.6), rises[-1]
+        growing = (latest > 0.6 * earlier) & (latest > 1e-3 * np.abs(path[-1]))
+        return growing | (np.abs(path[-1]) < 0.6 * np.abs(path[-2])), rises[-1]

@@ -84,15 +84,19 @@ def _redraw_parts(form: Form, pool: Pool, rows: Rows, random: np.random.Generato
     """Keep most of the leader and draw one part anew, which places a missed peak, period or rate."""
     searched = [form.names[at] for at in form.searched]
     parts = _parts(form.parts, searched)
-    for _ in range(len(searched) if len(parts) > 1 and len(pool[0]) else 0):
-        leader, starts = dict(zip(form.names, pool[0][0], strict=True)), []
+    idle, patience = 0, np.clip(len(searched) - 3, 1, 4)
+    for _ in range(2 * len(searched) if len(parts) > 1 and len(pool[0]) else 0):
+        # After a round without gain, build on the next best instead, and on two parts at once.
+        leader, starts = dict(zip(form.names, pool[0][idle // 2 % len(pool[0])], strict=True)), []
         for part in parts:
-            kept = {name: leader[name] for name in searched if name not in part}
-            drawn = draw(form, rows, min(200 * len(part), 400), random, kept)
+            redrawn = part + (parts[random.integers(len(parts))] if idle % 2 else ())
+            kept = {name: leader[name] for name in searched if name not in redrawn}
+            drawn = draw(form, rows, min(200 * len(redrawn), 600), random, kept)
             starts.append(_promising(form, drawn, rows, max(_DESCENTS // len(parts), 4)))
         before, found = pool[1][0], _race(form, np.vstack(starts), rows, _SQUARES)
         pool = _leaders((np.vstack([pool[0], found[0]]), np.concatenate([pool[1], found[1]])), 8)
-        if pool[1][0] > before * (1 - 1e-4):
+        idle = idle + 1 if pool[1][0] > before * (1 - 1e-4) else 0
+        if idle == patience:
             break
     return pool
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mixsift.curves import algebra
 from mixsift.curves.catalogue import CATALOGUE, Curve
-from mixsift.curves.determinacy import Uncertainty, assess
+from mixsift.curves.determinacy import Uncertainty, assess, is_at_edge
 from mixsift.curves.form import Columns, Form, Rows
 from mixsift.curves.losses import LOSSES, objective
 from mixsift.curves.search import search
@@ -47,6 +47,13 @@ def solve(specification: Specification, rows: Rows) -> Solution:
         uncertainty = assess(form, theta, coordinates.rows(rows.in_order()), loss, specification.n_fitted)
     if np.isnan(form.report(theta)).any() and not uncertainty.undetermined.any():
         raise MixsiftError("No real parameters give this curve the sign and shape of the data.")
+    far = [name for name, values in rows.columns.items() if np.abs(values).min() > 2 * np.ptp(values)]
+    if far and coordinates.axis is None and (uncertainty.undetermined & is_at_edge(theta)).any():
+        name, origin = specification.predictors[far[0]], rows.columns[far[0]].min()
+        raise MixsiftError(
+            f"This curve needs a parameter beyond the range of floating point, because {name} is far from zero. "
+            f"Write ({name} - {origin:.6g}) in its place, or name a curve of the catalogue and give no bounds."
+        )
     return Solution(coordinates, theta, uncertainty)
 
 
