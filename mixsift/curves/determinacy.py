@@ -114,6 +114,7 @@ class _Profile:
                 stretch = 1.4  # The profile is still steepening, and may cross the threshold much further out.
         if len(path) < 4:
             return none
-        earlier, latest = np.abs(np.diff(path[-3:], axis=0))
-        growing = (latest > 0.6 * earlier) & (latest > 1e-3 * np.abs(path[-1]))
-        return growing | (np.abs(path[-1]) < 0.6 * np.abs(path[-2])), rises[-1]
+        sizes = np.abs(path[-3:])
+        earlier, latest = np.diff(sizes, axis=0)
+        moving = (latest / earlier > 0.6) & (np.abs(latest) > 1e-3 * sizes[-1])
+        return moving | (sizes[-1] < 0.6 * sizes[-2]), rises[-1]

@@ -1,6 +1,6 @@
 """A curve in the parameters that are searched, and the rows that it is fitted to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -62,6 +62,8 @@ class Form:
         """The bases, then the offset."""
         self.split = Program(self.parts)
         self.searched_slopes = Program([slopes[at] for at in self.searched])
+        self.phases = Program(list(_phases(tree)))
+        """The arguments of periodic functions."""
         self._slopes = slopes
 
     @cached_property
@@ -71,6 +73,9 @@ class Form:
     @cached_property
     def _jacobian(self) -> Program:
         return Program(self._slopes)
+
+    def phase_slopes(self, name: str) -> Program:
+        return Program([derivative(phase, name) for phase in _phases(self.tree)])
 
     def bind(self, theta: np.ndarray, columns: Columns) -> dict[str, Any]:
         """Every name's value, for one vector of parameters or for a matrix with one in each row."""
@@ -111,6 +116,14 @@ class Form:
 
 def finite(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, 0.0)
+
+
+def _phases(tree: Tree) -> Iterator[Tree]:
+    if isinstance(tree, tuple):
+        if tree[0] in ("sin", "cos", "tan"):
+            yield tree[1]
+        for argument in tree[1:]:
+            yield from _phases(argument)
 
 
 def _length(columns: Columns) -> int:

@@ -96,7 +96,20 @@ def _step(form: Form, now: Projected, rows: Rows, damping: np.ndarray) -> np.nda
     change = np.linalg.solve(normal, finite(pull / lengths)[..., None])[..., 0] / lengths / peaks
     theta = now.theta.copy()
     theta[:, form.searched] = np.clip(values + change, low, high)
+    # A long step in frequency can land on an alias, which fits evenly spaced rows just as well.
+    turn = _turn(form, now.theta, theta, rows)
+    if turn.max() > np.pi:
+        theta[:, form.searched] = np.clip(values + change * np.minimum(np.pi / 2 / turn, 1), low, high)
+        theta = np.where(_turn(form, now.theta, theta, rows) > np.pi, np.nan, theta)
     return theta
+
+
+def _turn(form: Form, before: np.ndarray, after: np.ndarray, rows: Rows) -> np.ndarray:
+    """For each start, the largest change of a phase on any row."""
+    turn = np.zeros((len(before), 1))
+    for old, new in zip(*(form.phases(form.bind(each, rows.columns)) for each in (before, after)), strict=True):
+        turn = np.fmax(turn, np.abs(np.atleast_2d(new - old)).max(axis=1, keepdims=True))
+    return turn
 
 
 def descend_absolute(form: Form, theta: np.ndarray, rows: Rows, rounds: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from mixsift.curves.draws import draw
 from mixsift.curves.form import Form, Rows
 from mixsift.curves.losses import LOSSES, Loss, objective
 from mixsift.curves.projection import descend, project
+from mixsift.curves.tidying import tidied
 
 _SEARCH_ROWS = 400
 _SIFTING_ROWS = 5_000
@@ -37,7 +38,7 @@ def search(form: Form, rows: Rows, loss: Loss, seeds: np.ndarray, start: Mapping
     if len(rows.y) > _SIFTING_ROWS:
         pool = _leaders(loss.improve(form, pool[0], rows, 12), 1)
     close = pool[0][pool[1] <= 1.02 * pool[1].min(initial=np.inf)]
-    finalists = [_positive(form, each, rows, loss) for each in close[: 1 if loss is _SQUARES else 3]]
+    finalists = [tidied(form, each, rows, loss) for each in close[: 1 if loss is _SQUARES else 3]]
     if start:
         completed = _promising(form, draw(form, few, 400, random, start), few, 6)
         finalists[:0] = _leaders(loss.improve(form, completed, rows, 200), 1)[0]
@@ -120,17 +121,3 @@ def _resampled(form: Form, leaders: np.ndarray, rows: Rows, random: np.random.Ge
     starts = np.repeat(leaders[:3], 16, axis=0)
     emphasis = random.exponential(size=(len(starts), len(rows.y))) ** 2
     return np.vstack([leaders, descend(form, starts, rows._replace(scale=rows.scale * emphasis), 10).theta])
-
-
-def _positive(form: Form, theta: np.ndarray, rows: Rows, loss: Loss) -> np.ndarray:
-    """The same curve with positive parameters, where a sign makes no difference, as in a peak's width."""
-    least = objective(loss, form, theta, rows)
-    for at in form.searched:
-        if theta[at] < 0 and -theta[at] <= form.high[at]:
-            flipped = theta.copy()
-            flipped[at] *= -1
-            for trial in flipped, project(form, flipped[None], rows).theta[0]:
-                if objective(loss, form, trial, rows) <= least * (1 + 1e-10):
-                    theta = trial
-                    break
-    return theta
