@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import mixsift as ms
-from mixsift.backends.statsmodels.backend import Statsmodels
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +48,7 @@ SEARCHES = [
 
 @pytest.mark.parametrize(("formula", "family", "options"), SEARCHES)
 def test_ranking_and_estimates_equal_laplace(data, formula, family, options):
-    ours, theirs = (ms.select(formula, data, family, backend=each, **options) for each in ("laplace", Statsmodels()))
+    ours, theirs = (ms.select(formula, data, family, backend=each, **options) for each in ("laplace", "statsmodels"))
     both = ours.table.merge(theirs.table, on=["formula", "family", "n_params", "status"])
     assert len(both) == len(ours) == len(theirs)
     np.testing.assert_allclose(both.loglik_y, both.loglik_x, atol=1e-4, rtol=0)
@@ -66,7 +65,7 @@ def test_ranking_and_estimates_equal_laplace(data, formula, family, options):
 
 @pytest.mark.parametrize("formula", ["normal ~ x + year", "normal ~ x + year + (1 + x | g)"])
 def test_a_lone_gaussian_fit_is_by_reml(data, formula):
-    theirs = ms.fit(formula, data, backend=Statsmodels(), weights="time")
+    theirs = ms.fit(formula, data, backend="statsmodels", weights="time")
     assert theirs.method == "REML; statsmodels"
     assert theirs.loglik == pytest.approx(ms.fit(formula, data, weights="time").loglik, abs=1e-4)
 
@@ -80,4 +79,4 @@ def test_a_lone_gaussian_fit_is_by_reml(data, formula):
 )
 def test_other_structures_are_refused_by_name(data, formula, family, named):
     with pytest.raises(ms.MixsiftError, match=f"statsmodels cannot fit .*{named}"):
-        ms.select(formula, data, family, backend=Statsmodels())
+        ms.select(formula, data, family, backend="statsmodels")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mixsift import __version__
 from mixsift.backends.problem import Problem
 from mixsift.formulas.space import Space
 from mixsift.selection.ranking import Plan
+from mixsift.selection.workers import own_version
 
 _DEEPEST = 10
 
@@ -24,7 +24,7 @@ def settings(problem: Problem, plan: Plan) -> dict[str, str]:
     if isinstance(space, Space):
         shaped = (space.structures, space.subsets.needs, space.subsets.conflicts, space.subsets.most)
     parts = {
-        "version of mixsift": __version__,
+        "version of mixsift": own_version(),
         "formula": str(design.formula),
         "data or weights": ([design.variables[name] for name in variables], groups, design.weights),
         "family": [(each.name, each.levels) for each in problem.families.values()],

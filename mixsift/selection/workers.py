@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mixsift import __version__
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Backend, Fitter, Score
 from mixsift.errors import MixsiftError
@@ -88,20 +88,24 @@ def _own_threads(fitter: Fitter, count: int) -> Iterator[Workers]:
         yield Workers(count, lambda models: pool.submit(score_batch, fitter, models))
 
 
+def own_version() -> str:
+    return str(import_module("mixsift").__version__)
+
+
 def _pack(problem: Problem, backend: Backend) -> bytes:
     """The job that another process prepares its own fitter from."""
     import cloudpickle
 
     try:
-        return bytes(cloudpickle.dumps((__version__, problem, backend)))
+        return bytes(cloudpickle.dumps((own_version(), problem, backend)))
     except (pickle.PicklingError, TypeError) as error:
         raise MixsiftError(f"The backend and functions= must pickle to reach an executor: {error}.") from error
 
 
 def unpack(packed: bytes) -> Fitter:
     version, problem, backend = pickle.loads(packed)
-    if version != __version__:
-        raise MixsiftError(f"A worker has mixsift {__version__}, and the search was started with {version}.")
+    if version != own_version():
+        raise MixsiftError(f"A worker has mixsift {own_version()}, and the search was started with {version}.")
     fitter: Fitter = backend.prepare(problem)
     return fitter
 
