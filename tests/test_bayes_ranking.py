@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import mixsift as ms
-from mixsift.backends.bayes import sampling
+from mixsift.backends.bayes import psis, sampling
 
 az = pytest.importorskip("arviz")
 pytest.importorskip("nutpie")
@@ -17,7 +17,7 @@ QUICK = ms.PyMC(draws=300)
 
 def deviance_by_arviz(fit):
     found = az.loo(fit.idata, pointwise=True, reff=1.0)
-    return -2 * (found.elpd_loo if az.__version__ < "1" else found.elpd), float(found.pareto_k.max())
+    return -2 * (found.elpd_loo if az.__version__ < "1" else found.elpd), found.pareto_k.to_numpy()
 
 
 def logliks(fit):
@@ -52,10 +52,14 @@ def test_the_table_has_criteria_and_diagnostics(ranking):
 
 def test_loo_is_that_of_the_lone_fit_and_of_arviz(ranking):
     row, data = ranking.table.iloc[0], ms.example("contraception")
-    assert deviance_by_arviz(ranking.best) == pytest.approx((row.loo, row.pareto_k), abs=1e-3)
+    each, (deviance, pareto_k) = logliks(ranking.best), deviance_by_arviz(ranking.best)
+    assert deviance == pytest.approx(row.loo, abs=1e-3)
+    # Where a repeated draw straddles the start of the tail, ArviZ shortens the tail; R's loo and mixsift do not.
+    untied, ours = np.diff(np.sort(each, axis=0)[134:136], axis=0)[0] > 0, psis.pointwise(each)[psis.PARETO_K]
+    np.testing.assert_allclose(ours[untied], pareto_k[untied], atol=1e-4)
+    assert row.pareto_k == pytest.approx(ours.max())
     assert ms.fit(row.formula, data, backend="pymc").loo == pytest.approx(row.loo)
     assert ms.fit(row.formula, data, backend=ms.PyMC(seed=9)).loo == pytest.approx(row.loo, abs=2)
-    each = logliks(ranking.best)
     waic = logsumexp(each, axis=0) - np.log(len(each)) - each.var(axis=0, ddof=1)
     assert row.waic == pytest.approx(-2 * waic.sum())
 
