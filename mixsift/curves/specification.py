@@ -151,8 +151,8 @@ class Sample(NamedTuple):
         for variable in variables:
             checked[variable]
         used = pd.DataFrame({name: series.array for name, series in found.items()}, frame.index)[usable]
-        name = weights if isinstance(weights, str) else None
-        return cls(used, None if numbers is None else numbers[usable], name, int((~usable).sum()))
+        weights_name = weights if isinstance(weights, str) else None
+        return cls(used, None if numbers is None else numbers[usable], weights_name, int((~usable).sum()))
 
     def take(self, positions: np.ndarray) -> "Sample":
         weights = None if self.weights is None else self.weights[positions]
