@@ -42,6 +42,8 @@ RESAVED = {
     "title from a spreadsheet": "Trial 7;;\nYear;2024;\n;;\n" + EUROPEAN,
     "delimiter hint": "sep=;\n" + EUROPEAN,
     "units": CLEAN.replace("n\n", "n\ntown,mg,count\n", 1),
+    "units with dashes": CLEAN.replace("n\n", "n\n-,mg,-\n", 1),
+    "decomposed accents": CLEAN.replace("è", "e\u0300", 1),
     "empty rows": CLEAN.replace("3\n", "3\n\n,,\n") + ",,\n",
     "padding": CLEAN.replace(",", " , ").replace("Bern", "\xa0Bern"),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),

@@ -55,7 +55,7 @@ def check_column(series: pd.Series, role: Role = "variable") -> None:
     joined = "\0" + "\0".join(levels)
     if role == "variable" and (len(levels) < len(distinct) or _STARTS_AS_NUMBER.search(joined)):
         _check_numbers(series)
-    keys = _SPACES.sub("", unicodedata.normalize("NFC", joined).casefold()).split("\0")[1:]
+    keys = _SPACES.sub("", unicodedata.normalize("NFKC", joined).casefold()).split("\0")[1:]
     if len(set(keys)) < len(keys) == len(levels):
         first: dict[str, str] = {}
         twin, other = next(

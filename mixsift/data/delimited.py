@@ -6,6 +6,7 @@ import gzip
 import io
 import itertools
 import lzma
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 def read_delimited(path: Path, encoding: str | None, delimiter: str | None) -> tuple[Grid, str, list[str]]:
     """The file's rows, the delimiter that separates their values, and a note of the encoding if that was a guess."""
     text, guess = _decode(_DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes()), encoding)
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline=None).readlines()
     delimiter = _find_delimiter(lines) if delimiter is None else _NAMED.get(delimiter, delimiter)
     if len(delimiter) != 1:
         raise MixsiftError(f"The delimiter must be one character, 'tab' or 'space', not {delimiter!r}.")

@@ -18,7 +18,7 @@ HEAD_ROWS = 200
 """How many rows decide where the header is."""
 _CHUNK_ROWS = 256
 """Few enough rows that they are freed before the garbage collector walks them."""
-_PADDING = " \t\r\n\x1a\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+_PADDING = "\0 \t\r\n\x1a\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median|sd|gesamt|summe|合计|总计|平均值?):?")
 
 
@@ -155,7 +155,9 @@ def _data_rows(grid: Grid, top: int, numeric: list[int]) -> np.ndarray:
 
 
 def _describes_columns(row: list[str], numeric: list[int]) -> bool:
-    words = _words_over_numbers(["" if NO_ANSWER.fullmatch(cell) and cell != "%" else cell for cell in row], numeric)
+    words = _words_over_numbers(
+        ["" if NO_ANSWER.fullmatch(cell) and cell[:1].isalpha() else cell for cell in row], numeric
+    )
     return words > len(numeric) / 2 and not _has_number(row)
 
 

@@ -1,5 +1,6 @@
 """Rows of an Excel or OpenDocument sheet."""
 
+import unicodedata
 from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -47,4 +48,4 @@ def _text(cell: object, decimal: str) -> str:
         text = repr(cell).removesuffix(".0")
         # A fourth decimal tells the number 1.234 from the text 1.234, whose point may separate thousands.
         return (text + "0" * (text[-4:-3] == "." and "e" not in text)).replace(".", decimal)
-    return str(cell).upper() if isinstance(cell, bool) else str(cell)
+    return str(cell).upper() if isinstance(cell, bool) else unicodedata.normalize("NFC", str(cell))
