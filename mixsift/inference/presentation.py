@@ -51,7 +51,7 @@ class Presentation(Estimates, Presentable, Saveable):
         source = reproduction.preamble(problem, self.model.formula) + call(
             "fit", [self.formula, Source("data")], options
         )
-        if problem.search and self.family == "gaussian":
+        if self._is_tested_on_refit:
             source += "\n# The tests of a ranking's row are those of result.refit(reml=True)."
         data = [reproduction.data_section(problem)]
         return Account(
@@ -64,7 +64,14 @@ class Presentation(Estimates, Presentable, Saveable):
     def _tests_sentence(self) -> str:
         if hasattr(self.estimate, "draws"):
             return "Estimates are posterior means, with credible intervals; the summary lists the priors."
-        return f"Coefficients were tested by {cast(Any, self)._rule('auto').description}." if len(self.coef) else ""
+        if not len(self.coef):
+            return ""
+        refit = ", after a refit by restricted maximum likelihood" * self._is_tested_on_refit
+        return f"Coefficients were tested by {cast(Any, self)._rule('auto').description}{refit}."
+
+    @property
+    def _is_tested_on_refit(self) -> bool:
+        return self.problem.search and self.family == "gaussian" and not hasattr(self.estimate, "draws")
 
     def _cautions(self) -> list[str]:
         """What a methods paragraph must say about how far the estimates can be trusted."""

@@ -96,7 +96,7 @@ def backend_packages(backend: Backend) -> list[str]:
 def preamble(problem: Problem, formula: Formula | None = None) -> str:
     """Lines that say what `data` is, and keep the problem's rows when `formula` reads fewer of its columns."""
     design = problem.design
-    lines = [f"# data is the table described under Data, of which {design.n:,} rows are used."]
+    lines = [f"# data is the table described under Data, with its levels in that order; {design.n:,} rows are used."]
     if formula and design.n_dropped and len(columns_used(all_variables(formula), design.frame)) < design.frame.shape[1]:
         complete = f"data[{list(design.frame)!r}].notna().all(axis=1)"
         lone_weights = design.weights is not None and not problem.design.weights_name
