@@ -42,3 +42,11 @@ def test_an_old_file_gives_the_result_of_its_recipe(version, kind):
 def test_an_old_file_names_the_versions_that_wrote_it(monkeypatch):
     monkeypatch.setattr(ms, "__version__", "99")
     assert ms.load(FIXTURES / "v1-fit.mixsift").versions()["mixsift"] == "0.1.0"
+
+
+def test_an_old_posterior_keeps_its_draws():
+    """Saved from `ms.fit(LINE, DATA, backend=ms.PyMC(draws=400, seed=1))`, whose values these are."""
+    loaded = ms.load(FIXTURES / "v1-posterior.mixsift")
+    assert loaded.backend == ms.PyMC(draws=400, seed=1)
+    np.testing.assert_allclose(loaded.tidy()["low"], [237.69627966, 8.05538756])
+    np.testing.assert_allclose(loaded.predict(DATA.head(2)), [251.22947156, 261.70869264])

@@ -79,7 +79,7 @@ def caterpillar(fit: Fit, figure: Figure, group: str | None = None, level: float
         else:
             axes.set(yticks=[], ylim=(1.02 * len(part), -0.02 * len(part)))
         plots.titles(axes, term, name if is_named else f"{len(order):,} levels of {name}")
-    spread = f"Intervals are ±{ndtri((1 + level) / 2):.2f} conditional SDs."
+    spread = f"Intervals are ±{ndtri((1 + level) / 2):.2f} SDs of each effect, given the data."
     plots.footnote(figure, spread + f" These are {len(shown)} of {len(parts)} effects." * (len(parts) > len(shown)))
 
 

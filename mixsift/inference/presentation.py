@@ -51,8 +51,8 @@ class Presentation(Estimates, Presentable, Saveable):
         source = reproduction.preamble(problem, self.model.formula) + call(
             "fit", [self.formula, Source("data")], options
         )
-        if self._is_tested_on_refit:
-            source += "\n# The tests of a ranking's row are those of result.refit(reml=True)."
+        if cast(Any, self)._tests_are_refitted:
+            source += "\n# The tests are those of result.refit(reml=True)."
         data = [reproduction.data_section(problem)]
         return Account(
             f"Model of {self.model.formula.response}", self.formula, " ".join(filter(None, sentences)), source, data
@@ -66,12 +66,8 @@ class Presentation(Estimates, Presentable, Saveable):
             return "Estimates are posterior means, with credible intervals; the summary lists the priors."
         if not len(self.coef):
             return ""
-        refit = ", after a refit by restricted maximum likelihood" * self._is_tested_on_refit
+        refit = ", after a refit by restricted maximum likelihood" * cast(Any, self)._tests_are_refitted
         return f"Coefficients were tested by {cast(Any, self)._rule('auto').description}{refit}."
-
-    @property
-    def _is_tested_on_refit(self) -> bool:
-        return self.problem.search and self.family == "gaussian" and not hasattr(self.estimate, "draws")
 
     def _cautions(self) -> list[str]:
         """What a methods paragraph must say about how far the estimates can be trusted."""
