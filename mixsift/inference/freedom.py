@@ -5,9 +5,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.coding import Column
+from mixsift.formulas.nesting import is_nested
 from mixsift.formulas.terms import Term
 from mixsift.inference.estimates import Estimates
 from mixsift.inference.peak import Peak
@@ -104,7 +104,7 @@ def _between_within(fit: Estimates) -> np.ndarray:
     sizes = {group: len(each.levels) for group, each in labels.items()}
     strata = {group: _strata(fit, group, columns) for group in labels}
     outer = {
-        group: [other for other in labels if sizes[other] < sizes[group] and _nested(labels[group], labels[other])]
+        group: [other for other in labels if sizes[other] < sizes[group] and is_nested(labels[group], labels[other])]
         for group in labels
     }
     df = np.full(len(columns), np.inf)
@@ -156,7 +156,3 @@ def _proportional(values: np.ndarray, slope: np.ndarray, codes: np.ndarray) -> b
     squares = np.bincount(codes, slope * slope)
     explained = np.bincount(codes, values * slope)[squares > 0] ** 2 / squares[squares > 0]
     return bool(explained.sum() > (1 - _ROUNDING) * (values @ values))
-
-
-def _nested(inner: Labels, outer: Labels) -> bool:
-    return not _within(outer.codes, inner.codes).any()

@@ -73,8 +73,8 @@ class Profile:
         return side * np.inf if end == far else end
 
     def _roots(self, square: Target) -> tuple[float, float]:
-        """The interval of a parameter that cannot be negative, by way of its square, which is smooth at zero."""
-        return float(np.sqrt(self._extreme(square, -1, 0.0))), float(np.sqrt(self._extreme(square, 1)))
+        """The interval of a parameter that cannot be negative, whose square is smooth at the lower limit, zero."""
+        return float(np.sqrt(self._extreme(square, -1, 0.0))), self._extreme(lambda x: np.sqrt(square(x)), 1)
 
     def _linear(self, index: int) -> Target:
         if isinstance(self.surface, RowSurface):
@@ -112,9 +112,17 @@ class Profile:
         found = []
         for nudge in (0.5, -0.5, 1.5) if self.at_zero.any() else (0.0,):
             start = np.linalg.solve(self.axes, self.at_zero * np.linalg.norm(self.axes, axis=1)) * nudge
-            ends = (self._search(target, side, limit, start, stride) for stride in (1.0, 0.3, 0.05))
+            ends = (self._attempt(target, side, limit, start, stride) for stride in (1.0, 0.3, 0.05))
             found.append(next((end for end in ends if not np.isnan(end)), np.nan))
         return float(side * np.fmax.reduce(side * np.array(found)))
+
+    def _attempt(self, target: Target, side: int, limit: float | None, start: np.ndarray, stride: float) -> float:
+        """`_search`, or NaN if it strays to where the likelihood cannot be computed."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._search(target, side, limit, start, stride)
+        except np.linalg.LinAlgError:
+            return np.nan
 
     def _search(self, target: Target, side: int, limit: float | None, start: np.ndarray, stride: float) -> float:
         """One run of SLSQP, in coordinates where the region is nearly a ball, from `stride` of the way to its edge."""
