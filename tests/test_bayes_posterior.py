@@ -129,6 +129,15 @@ def test_the_nominal_injection_model_is_near_maximum_likelihood():
     assert sum(name.startswith("cor(") for name in fit.draws) == len(ml.likelihood.logits)
 
 
+def test_strong_crossed_effects_need_no_second_run():
+    rng, (a, b) = np.random.default_rng(0), np.divmod(np.arange(400), 20)
+    data = {"a": a, "b": b, "y": 5 * rng.normal(size=20)[a] + 5 * rng.normal(size=20)[b] + rng.normal(size=400)}
+    ml, fit = (ms.fit("y ~ (1 | a) + (1 | b)", data, backend=each) for each in ("laplace", "pymc"))
+    assert len(fit.draws) == 2000
+    np.testing.assert_allclose(fit.se, ml.se, rtol=0.2)
+    np.testing.assert_allclose(fit.random_sd, ml.random_sd, rtol=0.15)
+
+
 def test_default_priors_do_not_mind_units_or_origins(simulated):
     data = simulated.assign(year=2000 + simulated.x, big=1e6 + 1e3 * simulated.normal, side=simulated.w > 0)
     ml, fit = (ms.fit("big ~ year * side + (1 | g)", data, backend=each) for each in ("laplace", QUICK))

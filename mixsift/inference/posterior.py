@@ -129,7 +129,10 @@ class PosteriorFit(PosteriorPredictions):
         ratios = self.ratios() if self._ratio_name else pd.DataFrame()
         found = [
             self._model_section(),
-            Section("Fixed effects", [Table(self.tidy(df=df)), "Posterior means and SDs, with central 95% intervals."]),
+            Section(
+                "Fixed effects",
+                [Table(self.tidy(df=df)), "Posterior means and SDs, with central 95% intervals.", *self.remarks],
+            ),
             Section(f"{self._ratio_name.capitalize()}s", [Table(ratios)] if len(ratios) else []),
             self._threshold_section(),
             Section("Random effects and dispersion", [Table(others)] if len(others) else []),

@@ -12,7 +12,7 @@ from mixsift.backends.bayes.priors import Priors
 from mixsift.backends.bayes.rows import Factor, Likelihood
 from mixsift.backends.protocol import Estimate
 
-_SETTLED, _MOST_STEPS = 0.1, 15
+_SETTLED, _MOST_STEPS, _KRYLOV_STEPS = 0.1, 15, 10
 
 
 class Target:
@@ -32,9 +32,12 @@ class Target:
         self._eta = self._predict(values)
         self.centre = self._unconstrained(values)
         self.whitening = np.diag(np.where(np.arange(self.n_globals) < self.n_coefficients, priors.unit, 1.0))
+        self._loose, self._stretch = np.empty((0, self.size)), np.empty(0)
         for _ in range(2):
             values = self._settle(values)
             values = self._climb()
+        if len(self.factors) > 1:
+            self._find_loose_directions()
 
     def _lay_out(self) -> None:
         """Give each global its kind, and each factor the places of its SDs and partial correlations."""
@@ -107,7 +110,14 @@ class Target:
             np.zeros((len(self.factors), 5, widest, widest)),
             *(np.zeros((likelihood.n_logits, n)), np.zeros((likelihood.n_derivatives, n)), values_only),
         )
-        return evaluate, vectors[0], vectors[1]
+        loose, stretch, gradient = self._loose, self._stretch, vectors[1]
+
+        def stretched(position: np.ndarray) -> float:
+            height: float = evaluate(position + (loose @ position * stretch) @ loose)
+            gradient[:] += (loose @ gradient * stretch) @ loose
+            return height
+
+        return stretched if len(loose) else evaluate, vectors[0], gradient
 
     def values_at(self, positions: np.ndarray) -> np.ndarray:
         evaluate, values, _ = self.evaluator(values_only=True)
@@ -210,6 +220,32 @@ class Target:
             if step @ step < 0.05:
                 break
         return np.asarray(self.values_at(np.zeros((1, self.size)))[0])
+
+    def _find_loose_directions(self) -> None:
+        """Find where the posterior is far wider than the coordinates assume, and by how much to stretch them.
+
+        A shift in all of one factor's effects can be undone by a factor crossed with it, which the levels' own
+        curvatures do not show. The search is a Krylov space that starts from those shifts.
+        """
+        evaluate, _, gradient = self.evaluator()
+        evaluate(np.zeros(self.size))
+        slope, earlier = gradient.copy(), slice(self.n_globals, self.n_globals + self.factors[-1].values.start)
+        sizes = [factor.levels for factor in self.factors[:-1] for _ in range(factor.size)]
+        waiting, basis, images = list(np.repeat(np.eye(len(sizes)), sizes, axis=1)), np.empty((0, sum(sizes))), []
+        while waiting and len(basis) < _KRYLOV_STEPS * len(sizes):
+            vector = waiting.pop(0)
+            for _ in range(2):
+                vector = vector - (basis @ vector) @ basis
+            if np.linalg.norm(vector) > 1e-6:
+                basis, position = np.vstack([basis, vector / np.linalg.norm(vector)]), np.zeros(self.size)
+                position[earlier] = 1e-3 * basis[-1]
+                evaluate(position)
+                images.append((slope - gradient)[earlier] / 1e-3)
+                waiting.append(images[-1])
+        spread, axes = np.linalg.eigh(basis @ np.transpose(images))
+        wide = (spread > 0) & (spread < 0.4)
+        self._loose, self._stretch = np.zeros((wide.sum(), self.size)), spread[wide] ** -0.5 - 1
+        self._loose[:, earlier] = axes[:, wide].T @ basis
 
 
 def _by_level(blocks: np.ndarray) -> sparse.csr_array:
