@@ -41,12 +41,16 @@ def main(sampled):
         model = bambi.Model(formula.replace("^", "**"), coded, family="bernoulli")
         idata = model.fit(inference_method="nutpie", chains=2, cores=1, random_seed=1, progressbar=False)
         model.compute_log_likelihood(idata)
-        az.loo(idata)
+        try:
+            az.loo(idata)
+        except ValueError as error:
+            print(f"ArviZ gives no LOO for bambi's {formula} ({error}); the time until then is counted.")
         shared = [name for name in idata.posterior.data_vars if "|" not in name or name.endswith("_sigma")]
         return min(float(each.min()) for each in az.ess(idata, var_names=shared).data_vars.values())
 
     _, cold = timed(search)
     table, warm = timed(search)
+    print(f"mixsift: {cold:.1f} s with its compile, and {warm:.1f} s without", flush=True)
     table = table.set_index("formula")
     formulas = [str(each) for each in ms.candidates(FORMULA)]
     chosen = [formulas[at] for at in np.linspace(0, len(formulas), 2 * sampled + 1)[1::2].astype(int)]
@@ -59,8 +63,8 @@ def main(sampled):
         print(f"{formula:<76}{spent:>8.1f}{ess:>9.0f}{table.ess[formula]:>9.0f}", flush=True)
     loop = np.mean(seconds) * len(table)
     print(f"bambi {bambi.__version__}, projected to {len(table)} candidates: {loop:.0f} s")
-    print(f"mixsift, compile included: {cold:.1f} s, {loop / cold:.1f} times faster")
-    print(f"mixsift, compiled: {warm:.1f} s, {warm / len(table):.2f} s a candidate, {loop / warm:.1f} times faster")
+    print(f"mixsift, compile included: {loop / cold:.1f} times faster")
+    print(f"mixsift, compiled: {warm / len(table):.2f} s a candidate, {loop / warm:.1f} times faster")
     print(f"least bulk ESS of any mixsift candidate: {table.ess.min():.0f}")
 
 
