@@ -4,6 +4,7 @@
 
 Both run on one core, and times are CPU seconds. mixsift compiles from an empty cache. bambi fits an evenly
 spaced sample of the candidates, after a first fit that is not counted, and its loop is projected from those.
+A run in which bambi's sampler sticks is shown but left out of the projection, which it would inflate.
 """
 
 import logging
@@ -14,6 +15,7 @@ import time
 import warnings
 
 FORMULA = "use ~ age*urban + I(age^2) + livch + (1 + urban | district)"
+USABLE_ESS = 100
 
 
 def timed(function, *arguments):
@@ -44,7 +46,7 @@ def main(sampled):
         try:
             az.loo(idata)
         except ValueError as error:
-            print(f"ArviZ gives no LOO for bambi's {formula} ({error}); the time until then is counted.")
+            print(f"ArviZ gives no LOO for bambi's {formula} ({error}).")
         shared = [name for name in idata.posterior.data_vars if "|" not in name or name.endswith("_sigma")]
         return min(float(each.min()) for each in az.ess(idata, var_names=shared).data_vars.values())
 
@@ -59,7 +61,8 @@ def main(sampled):
     seconds = []
     for formula in chosen:
         ess, spent = timed(by_bambi, formula)
-        seconds.append(spent)
+        if ess >= USABLE_ESS:
+            seconds.append(spent)
         print(f"{formula:<76}{spent:>8.1f}{ess:>9.0f}{table.ess[formula]:>9.0f}", flush=True)
     loop = np.mean(seconds) * len(table)
     print(f"bambi {bambi.__version__}, projected to {len(table)} candidates: {loop:.0f} s")
