@@ -159,7 +159,7 @@ def test_idata_has_the_users_names_and_units(sleep):
 def test_intervals_and_predictions_come_from_the_draws(sleep):
     draws, new = sleep.draws, pd.DataFrame({"Days": [4, 4], "Subject": [308, 1]})
     np.testing.assert_allclose(sleep.confint(0.9).loc["sigma"], draws["sigma"].quantile([0.05, 0.95]))
-    np.testing.assert_allclose(sleep.tidy().loc["Days", ["low", "high"]], draws["Days"].quantile([0.025, 0.975]))
+    np.testing.assert_allclose(sleep.tidy().loc["Days", ["lower", "upper"]], draws["Days"].quantile([0.025, 0.975]))
     typical = draws["(Intercept)"] + 4 * draws["Days"]
     band = sleep.predict(new, interval="confidence")
     np.testing.assert_allclose(band.loc[1, ["lower", "upper"]], typical.quantile([0.025, 0.975]))

@@ -25,7 +25,9 @@ def test_the_odds_ratio_of_a_two_by_two_table():
     counts = pd.DataFrame({"y": [1, 0, 1, 0], "x": [1, 1, 0, 0], "n": [30, 10, 15, 25]})
     ratios = ms.fit("y ~ x", counts, weights="n").ratios()
     margin = stats.norm.ppf(0.975) * np.sqrt((1 / counts.n).sum())
-    np.testing.assert_allclose(ratios.loc["x", ["ratio", "low", "high"]], 5 * np.exp([0, -margin, margin]), rtol=1e-4)
+    np.testing.assert_allclose(
+        ratios.loc["x", ["ratio", "lower", "upper"]], 5 * np.exp([0, -margin, margin]), rtol=1e-4
+    )
     with pytest.raises(ms.MixsiftError, match="logit or log link"):
         ms.fit("y ~ x", counts, "binomial(probit)", weights="n").ratios()
 
@@ -49,10 +51,10 @@ def test_gaussian_marginal_means_and_tukey_contrasts_equal_emmeans(pups):
     means = pups.marginal_means("Treatment", by="sex").query("sex == 'Male'")
     np.testing.assert_allclose(means.estimate, [6.6121103, 5.7060535, 6.1450708], rtol=1e-5)
     np.testing.assert_allclose(means.se, [0.10953221, 0.15693318, 0.11411379], rtol=1e-4)
-    np.testing.assert_allclose(means.low, [6.3871684, 5.3862162, 5.9119301], rtol=1e-5)
+    np.testing.assert_allclose(means.lower, [6.3871684, 5.3862162, 5.9119301], rtol=1e-5)
     pairs = pups.contrast("Treatment", by="sex", adjust="tukey").query("sex == 'Female'")
     assert pairs.contrast.tolist() == ["High - Control", "Low - Control", "Low - High"]
-    np.testing.assert_allclose(pairs.high, [-0.32219784, 0.01076057, 0.88426111], atol=1e-4)
+    np.testing.assert_allclose(pairs.upper, [-0.32219784, 0.01076057, 0.88426111], atol=1e-4)
     np.testing.assert_allclose(pairs.p, [0.0007, 0.0578, 0.0898], atol=1e-4)
     plain, strict = pups.contrast("Treatment"), pups.contrast("Treatment", adjust="bonferroni")
     np.testing.assert_allclose(strict.p, 3 * plain.p)
@@ -60,7 +62,7 @@ def test_gaussian_marginal_means_and_tukey_contrasts_equal_emmeans(pups):
 
 def test_binomial_marginal_means_and_contrasts_equal_emmeans(women):
     # emmeans(glmmTMB(...), ~ urban, type = "response"); pairs(emmeans(m, ~ urban | livch), reverse = TRUE)
-    means = women.marginal_means("urban", df="normal")[["estimate", "se", "low", "high"]]
+    means = women.marginal_means("urban", df="normal")[["estimate", "se", "lower", "upper"]]
     expected = [[0.32322739, 0.02012132, 0.28510833, 0.36384906], [0.49654977, 0.03112762, 0.43589258, 0.55730869]]
     np.testing.assert_allclose(means, expected, atol=2e-5)
     pairs = women.contrast("urban", by="livch")
@@ -141,8 +143,8 @@ def test_binomial_profile_intervals_equal_lme4():
     # confint(glmer(cbind(incidence, size - incidence) ~ period + (1 | herd), cbpp, binomial))
     formula = "cbind(incidence, size - incidence) ~ factor(period) + (1 | herd)"
     found = ms.fit(formula, data("lme4", "cbpp"), backend="laplace").confint(method="profile")
-    np.testing.assert_allclose(found.low, [-1.901188, -1.616766, -1.801007, -2.500757, 0.346092], atol=1e-4)
-    np.testing.assert_allclose(found.high, [-0.947788, -0.40778, -0.511553, -0.800757, 1.099956], atol=1e-4)
+    np.testing.assert_allclose(found.lower, [-1.901188, -1.616766, -1.801007, -2.500757, 0.346092], atol=1e-4)
+    np.testing.assert_allclose(found.upper, [-0.947788, -0.40778, -0.511553, -0.800757, 1.099956], atol=1e-4)
 
 
 def test_profile_intervals_of_a_dispersion_and_at_a_boundary():
@@ -178,7 +180,7 @@ def test_wald_intervals_of_sds_are_on_the_log_scale():
 def test_the_bootstrap_draws_new_groups():
     fit = ms.fit("Reaction ~ Days + (1 | Subject)", SLEEP)
     found = fit.confint(0.8, method="bootstrap", n=300)
-    np.testing.assert_allclose((found.high - found.low)[:2], 2 * stats.norm.ppf(0.9) * fit.se, rtol=0.15)
+    np.testing.assert_allclose((found.upper - found.lower)[:2], 2 * stats.norm.ppf(0.9) * fit.se, rtol=0.15)
     assert found.attrs["replicates"] == 300
 
 
@@ -188,4 +190,4 @@ def test_the_bootstrap_expands_frequency_weights_and_keeps_the_bases():
     )
     fit = ms.fit("y ~ scale(x)", counts, "ordinal", weights="n")
     found, wald = fit.confint(0.8, method="bootstrap", n=200), fit.confint(0.8)
-    assert ((found - wald).abs().max(axis=1) < 0.2 * (wald.high - wald.low)).all()
+    assert ((found - wald).abs().max(axis=1) < 0.2 * (wald.upper - wald.lower)).all()

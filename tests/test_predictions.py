@@ -55,7 +55,7 @@ def test_single_level_intervals_are_those_of_least_squares(reml):
 
 def test_a_typical_band_agrees_with_the_summary():
     band = sleep().predict({"Days": [0]}, groups="typical", interval=True)
-    np.testing.assert_allclose(band[LIMITS].iloc[0], sleep().tidy().iloc[0][["low", "high"]])
+    np.testing.assert_allclose(band[LIMITS].iloc[0], sleep().tidy().iloc[0][["lower", "upper"]])
 
 
 def test_conditional_errors_solve_hendersons_equations_for_crossed_groups():

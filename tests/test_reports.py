@@ -157,7 +157,7 @@ def test_the_plots_draw_the_numbers_of_the_tables(ranking):
     bars = ranking.plot("importance").axes[0].patches
     assert [bar.get_width() for bar in bars] == list(ranking.importance()["importance"][:4])
     forest = np.array(best.plot().axes[0].collections[0].get_segments())[:, :, 0]
-    np.testing.assert_allclose(forest, best.tidy()[["low", "high"]][1:])
+    np.testing.assert_allclose(forest, best.tidy()[["lower", "upper"]][1:])
     np.testing.assert_allclose(
         best.plot("groups").axes[0].lines[1].get_xdata()[::-1], np.sort(best.ranef()["estimate"])
     )

@@ -48,5 +48,5 @@ def test_an_old_posterior_keeps_its_draws():
     """Saved from `ms.fit(LINE, DATA, backend=ms.PyMC(draws=400, seed=1))`, whose values these are."""
     loaded = ms.load(FIXTURES / "v1-posterior.mixsift")
     assert loaded.backend == ms.PyMC(draws=400, seed=1)
-    np.testing.assert_allclose(loaded.tidy()["low"], [237.69627966, 8.05538756])
+    np.testing.assert_allclose(loaded.tidy()["lower"], [237.69627966, 8.05538756])
     np.testing.assert_allclose(loaded.predict(DATA.head(2)), [251.22947156, 261.70869264])

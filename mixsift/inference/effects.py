@@ -30,7 +30,7 @@ class Effects(Wald):
             raise MixsiftError(f"Ratios need a logit or log link, and the family is {self.family}. Use tidy().")
         slopes = [bool(column.term) for column in self.problem.columns(self.model)] * len(self.likelihood.logits)
         table = self.tidy(level, df=df).loc[slopes]
-        return _as_ratios(table).rename(columns={"ratio_low": "low", "ratio_high": "high"}).assign(p=table.p)
+        return _as_ratios(table).rename(columns={"ratio_lower": "lower", "ratio_upper": "upper"}).assign(p=table.p)
 
     def standardised(self, level: float = 0.95, *, df: str = "auto") -> pd.DataFrame:
         """The coefficients that numeric variables with mean 0 and SD 1 would have; factors keep their coding.
@@ -187,7 +187,7 @@ class Effects(Wald):
 
         step = 1e-4 * table.se
         se = (mean(table.estimate + step) - mean(table.estimate - step)) / 2e-4
-        return table.assign(estimate=mean(table.estimate), se=se, low=mean(table.low), high=mean(table.high))
+        return table.assign(estimate=mean(table.estimate), se=se, lower=mean(table.lower), upper=mean(table.upper))
 
     def _probabilities(
         self, coding: Coding, means: np.ndarray, offset: np.ndarray, level: float, df: str
@@ -210,7 +210,7 @@ class Effects(Wald):
         estimate, table = chances(centre), self._wald(slopes, level, df)
         with np.errstate(divide="ignore", invalid="ignore"):
             ends = t_tests(logit(estimate), table.se / (estimate * (1 - estimate)), table.df, level)
-        table = table.assign(estimate=estimate, low=expit(ends.low), high=expit(ends.high))
+        table = table.assign(estimate=estimate, lower=expit(ends.lower), upper=expit(ends.upper))
         table.loc[~np.tile(coding.estimable(means), len(family.levels))] = np.nan
         return table
 
@@ -233,9 +233,9 @@ def _repeated(cells: pd.DataFrame, column: str, names: Sequence[str]) -> pd.Data
 
 def _as_ratios(table: pd.DataFrame) -> pd.DataFrame:
     """An estimate with no standard error is separated, and its ratio is zero or infinite, so it has none."""
-    logs = table[["estimate", "low", "high"]].where(table.se.notna())
+    logs = table[["estimate", "lower", "upper"]].where(table.se.notna())
     with np.errstate(over="ignore"):
-        return pd.DataFrame(np.exp(logs.to_numpy()), table.index, ["ratio", "ratio_low", "ratio_high"])
+        return pd.DataFrame(np.exp(logs.to_numpy()), table.index, ["ratio", "ratio_lower", "ratio_upper"])
 
 
 def _adjusted(table: pd.DataFrame, adjust: str, level: float, n_means: int) -> pd.DataFrame:
@@ -251,4 +251,4 @@ def _adjusted(table: pd.DataFrame, adjust: str, level: float, n_means: int) -> p
     quantile = functools.cache(lambda df: studentized_range.ppf(level, n_means, df))
     margin = table.se * table.df.round(4).map(quantile, na_action="ignore") / np.sqrt(2)
     p = studentized_range.sf(np.sqrt(2) * table.statistic.abs(), n_means, table.df)
-    return table.assign(p=p, low=table.estimate - margin, high=table.estimate + margin)
+    return table.assign(p=p, lower=table.estimate - margin, upper=table.estimate + margin)

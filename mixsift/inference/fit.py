@@ -100,7 +100,7 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
 
     def _threshold_section(self, df: str = "auto") -> Section:
         table = self.tidy(df=df, thresholds=True).iloc[len(self._names) :].rename_axis("threshold")
-        table = table.loc[:, ["estimate", "se", "low", "high"]].where(table.se.notna())
+        table = table.loc[:, ["estimate", "se", "lower", "upper"]].where(table.se.notna())
         return Section("Thresholds", [Table(table)] if len(table) else [])
 
     def _random_section(self) -> Section:

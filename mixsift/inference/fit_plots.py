@@ -44,7 +44,7 @@ def forest(fit: Fit, figure: Figure, level: float = 0.95, intercept: bool = Fals
     table = table if intercept or not slopes.any() else table[slopes]
     (axes,) = plots.panels(figure, size=(7, plots.rows_height(list(table.index))))
     finite = np.isfinite(table["se"].to_numpy())
-    plots.intervals(axes, table["estimate"].where(finite), table["low"], table["high"])
+    plots.intervals(axes, table["estimate"].where(finite), table["lower"], table["upper"])
     for row in np.flatnonzero(~finite).tolist():
         axes.annotate(
             "no finite estimate", (0.02, row), xycoords=("axes fraction", "data"), va="center", color=plots.GREY

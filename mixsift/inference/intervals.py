@@ -35,7 +35,7 @@ class Intervals(Wald, Simulation):
         n: int = 1000,
         seed: Any = 0,
     ) -> pd.DataFrame:
-        """The `low` and `high` limits of each coefficient, threshold, sigma or dispersion, SD and correlation.
+        """The `lower` and `upper` limits of each coefficient, threshold, sigma or dispersion, SD and correlation.
 
         Args:
             level: The confidence level.
@@ -55,7 +55,7 @@ class Intervals(Wald, Simulation):
             limits = self._profile_limits(chosen, tail)
         else:
             limits, attrs["replicates"] = self._tested._bootstrap_limits(chosen, tail, n, seed)
-        table = pd.DataFrame(limits, pd.Index([each.name for each in chosen], name="term"), ["low", "high"])
+        table = pd.DataFrame(limits, pd.Index([each.name for each in chosen], name="term"), ["lower", "upper"])
         table.attrs = attrs
         return table
 
@@ -72,7 +72,7 @@ class Intervals(Wald, Simulation):
         return [each for name in wanted for each in every if each.name == name]
 
     def _wald_limits(self, chosen: list[Parameter], level: float, df: str) -> np.ndarray:
-        linear = self.tidy(level, df=df, thresholds=True)[["low", "high"]].to_numpy()
+        linear = self.tidy(level, df=df, thresholds=True)[["lower", "upper"]].to_numpy()
         neighbours = Peak(self).neighbours() if any(each.kind != "linear" for each in chosen) else []
         return np.array(
             [
@@ -97,7 +97,7 @@ class Intervals(Wald, Simulation):
 
         se = np.linalg.norm([(unbounded(above) - unbounded(below)) / apart for below, above, apart in neighbours])
         test = t_tests(np.array([unbounded(self.estimate)]), np.array([se]), np.array([np.inf]), level)
-        ends = test[["low", "high"]].to_numpy()[0]
+        ends = test[["lower", "upper"]].to_numpy()[0]
         if parameter.kind == "cor":
             return np.asarray(np.tanh(ends))
         with np.errstate(over="ignore"):

@@ -62,14 +62,14 @@ class PosteriorFit(PosteriorPredictions):
         """The central credible interval of every parameter but the group effects, or of those in `terms`."""
         if method != "posterior":
             _refuse(f"confint(method={method!r})")
-        return self._described(level).loc[[each.name for each in self._chosen(terms)], ["low", "high"]]
+        return self._described(level).loc[[each.name for each in self._chosen(terms)], ["lower", "upper"]]
 
     def ratios(self, level: float = 0.95, *, df: str = "auto") -> pd.DataFrame:
         """Odds or rate ratios: the exponential of each posterior mean and of its interval."""
         if not self._ratio_name:
             return super().ratios(level, df=df)
         slopes = [bool(column.term) for column in self.problem.columns(self.model)] * len(self.likelihood.logits)
-        logs = self.tidy(level, df=df).loc[slopes, ["estimate", "low", "high"]]
+        logs = self.tidy(level, df=df).loc[slopes, ["estimate", "lower", "upper"]]
         return logs.rename(columns={"estimate": "ratio"}).apply(np.exp)
 
     def contrast(self, *what: Any, adjust: str = "none", **options: Any) -> pd.DataFrame:
@@ -166,14 +166,14 @@ class PosteriorFit(PosteriorPredictions):
 
 def _summarised(draws: np.ndarray, level: float) -> pd.DataFrame:
     low, high = np.quantile(draws, [tail_of(level), 1 - tail_of(level)], axis=0)
-    return pd.DataFrame({"estimate": draws.mean(axis=0), "se": draws.std(axis=0, ddof=1), "low": low, "high": high})
+    return pd.DataFrame({"estimate": draws.mean(axis=0), "se": draws.std(axis=0, ddof=1), "lower": low, "upper": high})
 
 
 def _as_wald(draws: np.ndarray, level: float, df: str) -> pd.DataFrame:
     """The columns of a Wald table, with no tests in them."""
     if df != "auto":
         _refuse("df=")
-    return _summarised(draws, level).reindex(columns=["estimate", "se", *_TESTS, "low", "high"])
+    return _summarised(draws, level).reindex(columns=["estimate", "se", *_TESTS, "lower", "upper"])
 
 
 def _refuse(what: str) -> NoReturn:

@@ -18,7 +18,7 @@ class Wald(Refitting):
     """Tests of linear combinations of the coefficients and thresholds."""
 
     def tidy(self, level: float = 0.95, *, df: str = "auto", thresholds: bool = False) -> pd.DataFrame:
-        """Each coefficient's estimate, se, df, statistic, p, and interval from low to high.
+        """Each coefficient's estimate, se, df, statistic, p, and lower and upper limits.
 
         A gaussian row of a ranking is tested on its REML refit. A coefficient with no finite estimate has no test.
 
@@ -116,8 +116,8 @@ def t_tests(estimate: np.ndarray, se: np.ndarray, df: np.ndarray, level: float) 
             "df": df,
             "statistic": statistic,
             "p": 2 * stdtr(finite, -np.abs(statistic)),
-            "low": estimate - margin,
-            "high": estimate + margin,
+            "lower": estimate - margin,
+            "upper": estimate + margin,
         }
     )
 
