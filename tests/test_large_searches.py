@@ -1,8 +1,8 @@
 import _thread
 import multiprocessing
 import os
+import signal
 import sqlite3
-import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -162,10 +162,17 @@ def test_each_resume_under_a_time_limit_gains_ground(serial, tmp_path, top):
     assert_same(search(tmp_path, **options), serial[top])
 
 
+@pytest.fixture
+def listening():
+    """A process started in the background ignores Ctrl-C unless it asks for it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("listening")
 @pytest.mark.parametrize(("top", "n_jobs"), [(None, 1), (None, 2), (5, 1), (5, 2)])
 def test_ctrl_c_returns_what_was_found(serial, tmp_path, top, n_jobs):
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("Only the main thread receives Ctrl-C.")
     (tmp_path / "interrupt-after-8").touch()
     found = search(tmp_path, top=top, n_jobs=n_jobs)
     assert not found.proven

@@ -98,8 +98,11 @@ def labels(source: pd.Series | np.ndarray | Labels) -> Labels:
         levels = tuple(map(label, categorical.categories.tolist()))
         declared = categorical.ordered or source.name not in source.attrs.get("alphabetical", ())
         return Labels(categorical.codes.astype(np.intp), levels, bool(categorical.ordered), bool(declared))
-    codes, distinct = pd.factorize(source)
+    whole = dtypes.is_integer_dtype(source.dtype)
+    codes, distinct = pd.factorize(source, sort=whole)
     found = distinct.tolist()
+    if whole:
+        return Labels(codes, tuple(map(str, found)))
     names = [label(value) for value in found]
     if all(isinstance(value, int | float) for value in found):
         levels = tuple(dict.fromkeys(name for _, name in sorted(zip(found, names, strict=True))))

@@ -53,10 +53,14 @@ class Design:
         self.weights: np.ndarray | None = None if weights is None else weights[usable]
         lines = [line for line in map(smoothed_variable, formula.predictors) if line]
         self.coder = Coder(self.variables, (*formula.predictors, *lines))
+        self._examine_rows()
+
+    def _examine_rows(self) -> None:
+        """Check the variables, and find which of the fullest model's columns are independent, on these rows."""
         self._check_variables()
         self._kept: dict[tuple[Term, ...], tuple[Column, ...]] = {}
         self._independent: set[tuple[tuple[str, int], ...]] = set()
-        self._independent = {column.parts for column in self.columns(formula.fixed)}
+        self._independent = {column.parts for column in self.columns(self.formula.fixed)}
 
     @property
     def frame(self) -> pd.DataFrame:

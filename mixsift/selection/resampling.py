@@ -99,9 +99,7 @@ class _SampleDesign(Design):
         self.variables = _SampleVariables(original.variables, rows, original.formula.response, groups)
         self.n, self.index = len(rows), pd.RangeIndex(len(rows))
         self.weights = None if weights is None else weights[rows]
-        self._check_variables()
-        self._kept, self._independent = {}, set()
-        self._independent = {column.parts for column in self.columns(self.formula.fixed)}
+        self._examine_rows()
 
 
 def _outermost(groups: dict[str, Labels]) -> dict[str, Labels]:

@@ -35,7 +35,7 @@ class Layout:
         self.chunk_rows = starts
         """(tiles, width): one of the user's rows from each chunk."""
         if groups:
-            by_cell = np.argsort(cell.astype(np.min_scalar_type(len(sizes))), kind="stable")
+            by_cell = np.sort(cell.astype(np.int64) << 32 | np.arange(n)) & 0xFFFFFFFF  # A stable argsort, but faster.
             self.chunk_rows = by_cell[starts]
             deep = int(depths[0, 0])
             self.order = by_cell[(starts[:, None, :] + np.arange(deep)[:, None])[filled[:, :deep]]]
