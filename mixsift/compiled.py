@@ -17,7 +17,7 @@ from numba.core import event
 
 # No `nnan` or `ninf`: kernels report trouble as NaN and infinity. No `reassoc`, except in sums.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": False}
 
 intrinsic: Callable[..., Any] = extending.intrinsic
 """A function that writes its own machine instructions."""
@@ -25,7 +25,7 @@ intrinsic: Callable[..., Any] = extending.intrinsic
 kernel: Callable[..., Any] = numba.njit(**_INNER)
 """A function that only other kernels call."""
 
-inlined: Callable[..., Any] = numba.njit(**_INNER, forceinline=True)
+inlined: Callable[..., Any] = numba.njit(**_INNER | {"forceinline": True})
 """A kernel merged into its caller, so that a loop around it can vectorise."""
 
 summing: Callable[..., Any] = numba.njit(**_INNER | {"fastmath": {"contract", "reassoc", "nsz"}})
@@ -36,6 +36,17 @@ summing: Callable[..., Any] = numba.njit(**_INNER | {"fastmath": {"contract", "r
 def span(first: int, last: int) -> Any:
     """The range of rows, unsigned: an index that might be negative would stop the loop from vectorising."""
     return range(types.uintp(first), types.uintp(last))
+
+
+@intrinsic
+def out_of_line(typing_context: Any) -> Any:
+    """Keeps the calling kernel from being copied into its callers. Each copy of a loop is slow to compile."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.none(), generate
 
 
 def entry(function: Callable[..., Any]) -> Any:
@@ -50,21 +61,26 @@ def by_address(function: Callable[..., Any], signature: Any, variant: object = "
 
 
 def caller(signature: Any) -> Any:
-    """`call(address, arguments)` for use in kernels, where `address` is a C function of `signature`."""
+    """`call(address, arguments)` for use in kernels, where `address` is a C function of `signature`.
+
+    A bare return type stands for a function of exactly the arguments given.
+    """
 
     @intrinsic
     def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+        callee = signature(*arguments) if isinstance(signature, types.Type) else signature
+
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
             from llvmlite import ir
 
             given = [
                 context.cast(builder, builder.extract_value(values[1], index), arguments[index], wanted)
-                for index, wanted in enumerate(signature.args)
+                for index, wanted in enumerate(callee.args)
             ]
-            function = ir.FunctionType(context.get_value_type(signature.return_type), [each.type for each in given])
+            function = ir.FunctionType(context.get_value_type(callee.return_type), [each.type for each in given])
             return builder.call(builder.inttoptr(values[0], function.as_pointer()), given)
 
-        return signature.return_type(types.intp, arguments), generate
+        return callee.return_type(types.intp, arguments), generate
 
     return call
 

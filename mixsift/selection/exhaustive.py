@@ -42,7 +42,7 @@ def search_list(formulas: Sequence[Formula], problem: Problem, scorer: Scorer) -
 def _search(formulas: Sequence[Formula], nested: list[Pairs], problem: Problem, scorer: Scorer) -> Found:
     models = [Model(formula, family) for family in problem.families for formula in formulas]
     scorer.expect(len(models))
-    scores = scorer.score(models)
+    scores = scorer.score(models[::-1])[::-1]  # The fullest first, so that workers finish together on quick batches.
     first = {family: index * len(formulas) for index, family in enumerate(problem.families)}
     pairs = [(outer + shift, inner + shift) for shift in first.values() for outer, inner in nested]
     every = np.arange(len(formulas))

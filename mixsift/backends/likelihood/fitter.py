@@ -61,7 +61,7 @@ class LikelihoodFitter:
         design = self.problem.design
         if "gaussian" in self.problem.families and len(design.formula.groups) < 2:
             return 256
-        return min(max(1_000_000 // (design.n * self.points**2), 8), 256)
+        return min(max(640_000 // (design.n * self.points**2), 8), 256)
 
     def surface(self, model: Model) -> Surface:
         if model.family == "gaussian":

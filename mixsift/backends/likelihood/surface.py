@@ -121,7 +121,7 @@ class Surface(ABC):
         hessian: np.ndarray,
         limits: tuple[float, float, int],
     ) -> Batch:
-        """Run `kernels.descent.descend`, whose tolerance, precision and most evaluations are `limits`."""
+        """Run the optimiser of `kernels/descent.py`, whose tolerance, precision and most evaluations are `limits`."""
         size = len(self.owner)
         masks = np.ascontiguousarray(active), np.ascontiguousarray(free)
         batch = Batch(*masks, np.array(x, order="C"), np.zeros(x.shape), np.empty((len(x), 3)))

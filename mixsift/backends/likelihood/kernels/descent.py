@@ -1,20 +1,41 @@
 """The quasi-Newton optimiser, and the one door from Python to every objective."""
 
+import functools
+import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
 from mixsift.backends.likelihood.kernels.vectors import cholesky, copy, dot, solve_lower, solve_upper
-from mixsift.compiled import entry, generic, kernel
+from mixsift.compiled import by_address, caller, entry, kernel
+
+_OBJECTIVES: dict[type, Callable[..., float]] = {}
+_COMPILED: dict[tuple[type, type], Any] = {}
+_COMPILING = threading.Lock()
+_call_objective = caller(numba.float64)
 
 
-@generic
-def objective(model: Any, active: Any, x: Any, gradient: Any, precision: float) -> Any:
-    """The negative log-likelihood at `x`, with only the `active` fixed columns; fills `gradient`.
+def objective_of(owner: type) -> Callable[[Callable[..., float]], None]:
+    """Registers `function(model, active, x, gradient, precision)` for models of the NamedTuple class `owner`.
 
-    `precision` is the Newton decrement at which conditional modes count as found. A point outside
-    the parameter space gives NaN or infinity.
+    It returns the negative log-likelihood at `x` with only the `active` fixed columns, and fills `gradient`.
+    `precision` is the Newton decrement at which conditional modes count as found. A point outside the
+    parameter space gives NaN or infinity.
     """
+    return functools.partial(_OBJECTIVES.__setitem__, owner)
+
+
+def descend(model: Any, *arguments: Any) -> None:
+    """Run `_descend` on `model`. It calls the objective by address, as linking it in would compile it twice."""
+    kind = type(model), type(getattr(model, "system", None))
+    with _COMPILING:
+        if kind not in _COMPILED:
+            vector = numba.float64[::1]
+            signature = numba.float64(numba.typeof(model), numba.boolean[::1], vector, vector, numba.float64)
+            _COMPILED[kind] = by_address(_OBJECTIVES[type(model)], signature)
+    _descend(_COMPILED[kind].address, model, *arguments)
 
 
 class Batch(NamedTuple):
@@ -42,7 +63,8 @@ class Scratch(NamedTuple):
 
 
 @entry
-def descend(
+def _descend(
+    objective: int,
     model: Any,
     batch: Batch,
     centres: Any,
@@ -66,7 +88,7 @@ def descend(
         value, fall, length, evaluations = np.inf, np.inf, 1.0, 0
         copy(trial, x)
         while evaluations < most:
-            found = objective(model, batch.active[b], trial, slope, precision)
+            found = _call_objective(objective, (model, batch.active[b], trial, slope, precision))
             evaluations += 1
             if not found + 0.0 * dot(slope, 0, slope, 0, len(slope)) < np.inf:
                 found = np.inf

@@ -15,7 +15,7 @@ import numpy as np
 from numba import uintp
 
 from mixsift.backends.likelihood.kernels.vectors import add_scaled, dot, fill
-from mixsift.compiled import inlined, kernel, span
+from mixsift.compiled import inlined, kernel, out_of_line, span
 
 
 class Rows(NamedTuple):
@@ -55,6 +55,7 @@ def spread(
     rows: Rows, tile: int, partition: int, values: Any, at: int, scale: float, a: Any, b: Any, factors: int, target: Any
 ) -> None:
     """target[i] += scale · values[at + cell of i], times a[i] and b[i] as far as `factors` says."""
+    out_of_line()
     lanes, cells, row = rows.lanes, rows.cells[partition, tile], rows.first_row[tile]
     for lane in span(0, rows.widths[tile, 0]):
         lanes[lane] = scale * values[uintp(at + cells[lane])]
@@ -78,6 +79,7 @@ def collect(
     rows: Rows, tile: int, partition: int, source: Any, a: Any, b: Any, factors: int, sums: Any, at: int
 ) -> None:
     """sums[at + cell of i] += source[i], times a[i] and b[i] as far as `factors` says."""
+    out_of_line()
     lanes, cells, row = rows.lanes, rows.cells[partition, tile], rows.first_row[tile]
     fill(lanes, 0.0)
     for width in rows.widths[tile]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixsift.backends.likelihood.kernels.descent import objective
+from mixsift.backends.likelihood.kernels.descent import objective_of
 from mixsift.backends.likelihood.kernels.effects import (
     Effects,
     Rows,
@@ -82,7 +82,7 @@ def fill_products(products: Products, rows: Rows, effects: Effects, scratch: Any
             add_z_transposed_times(rows, effects, tile, scratch, 0, products.z_columns[j])
 
 
-@objective.register(Profiled)
+@objective_of(Profiled)
 def _objective(model: Profiled, active: Any, theta: Any, gradient: Any, precision: float) -> float:
     triangle, vectors = model.triangle, model.vectors
     value = _log_determinant(model, theta, gradient)

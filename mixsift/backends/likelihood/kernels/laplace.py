@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixsift.backends.likelihood.kernels.descent import objective
+from mixsift.backends.likelihood.kernels.descent import objective_of
 from mixsift.backends.likelihood.kernels.effects import (
     Effects,
     Rows,
@@ -74,7 +74,7 @@ class Laplace(NamedTuple):
     """(1,): whether the work arrays describe the modes at some earlier point."""
 
 
-@objective.register(Laplace)
+@objective_of(Laplace)
 def _objective(model: Laplace, active: Any, x: Any, gradient: Any, precision: float) -> float:
     first, last = len(active) * len(model.work.eta), len(x) - len(model.effects.theta_row)
     phi, theta, vectors = x[first:last], x[last:], model.vectors

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uintp
 
-from mixsift.backends.likelihood.kernels.descent import objective
+from mixsift.backends.likelihood.kernels.descent import objective_of
 from mixsift.backends.likelihood.kernels.effects import AT, add_z_transposed_times, collect, lambda_times, spread
 from mixsift.backends.likelihood.kernels.laplace import INVERSE, MODES, Laplace, evaluate_tile, find_modes, pull_back
 from mixsift.backends.likelihood.kernels.systems import backward, forward
@@ -47,7 +47,7 @@ class Quadrature(NamedTuple):
     """(2, Q, Q · groups): N, and scratch."""
 
 
-@objective.register(Quadrature)
+@objective_of(Quadrature)
 def _objective(model: Quadrature, active: Any, x: Any, gradient: Any, precision: float) -> float:
     laplace, groups = model.laplace, model.by_group.shape[1]
     first, last = len(active) * len(laplace.work.eta), len(x) - len(model.by_theta)

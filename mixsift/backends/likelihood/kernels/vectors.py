@@ -5,41 +5,47 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from mixsift.compiled import inlined, kernel, span, summing
+from mixsift.compiled import kernel, out_of_line, span, summing
 
 
-@inlined
+@kernel
 def fill(target: Any, value: float) -> None:
+    out_of_line()
     for i in span(0, len(target)):
         target[i] = value
 
 
-@inlined
+@kernel
 def copy(target: Any, source: Any) -> None:
+    out_of_line()
     for i in span(0, len(target)):
         target[i] = source[i]
 
 
 @kernel
 def add_scaled(target: Any, t: int, scale: float, source: Any, s: int, size: int) -> None:
+    out_of_line()
     for i in range(size):
         target[uintp(t + i)] += scale * source[uintp(s + i)]
 
 
 @kernel
 def add_product(target: Any, t: int, scale: float, first: Any, f: int, second: Any, s: int, size: int) -> None:
+    out_of_line()
     for i in range(size):
         target[uintp(t + i)] += scale * first[uintp(f + i)] * second[uintp(s + i)]
 
 
 @kernel
 def multiply(target: Any, t: int, source: Any, s: int, size: int) -> None:
+    out_of_line()
     for i in range(size):
         target[uintp(t + i)] *= source[uintp(s + i)]
 
 
 @summing
 def dot(first: Any, f: int, second: Any, s: int, size: int) -> float:
+    out_of_line()
     found = 0.0
     for i in range(size):
         found += first[uintp(f + i)] * second[uintp(s + i)]
@@ -48,6 +54,7 @@ def dot(first: Any, f: int, second: Any, s: int, size: int) -> float:
 
 @summing
 def total(source: Any, s: int, size: int) -> float:
+    out_of_line()
     found = 0.0
     for i in range(size):
         found += source[uintp(s + i)]
