@@ -119,5 +119,6 @@ def test_a_huge_space_gives_its_best_thousand():
 
 
 def test_a_slice_of_the_campaign():
-    counts, faults = campaign.run(range(2000, 2040))
+    several_peaks = [36, 127, 128, 133, 187, 270, 342, 478, 546, 581, 809, 924, 1493, 1945]
+    counts, faults = campaign.run([*several_peaks, *range(2000, 2040)])
     assert (faults, counts["searches"] > 30) == ([], True)

@@ -159,8 +159,8 @@ def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | 
     if not (rank(best)[0] and surface.on_boundary.any()) and not has_rival_peaks(surface, best.x, best.hessian):
         return best
     for start in _other_starts(surface, best):
-        x, value, _ = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, 1e-5)
-        if rank(best)[0] or (value < best.value - 1e-4 and not surface.runs_away(x)):
+        x, value, ended = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, 1e-5)
+        if rank(best)[0] or ((value < best.value - 1e-4 or not ended) and not surface.runs_away(x)):
             best = min(best, polish(surface, x, best.hessian), key=rank)
     return best
 
