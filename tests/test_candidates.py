@@ -28,6 +28,7 @@ def test_offsets_stay_and_a_bar_without_intercept_needs_a_slope():
 
 def test_a_smooth_is_absent_linear_or_smooth():
     assert listed("y ~ s(x, knots=2)") == {"1", "x", "s(x, knots=2)"}
+    assert {"x + g + x:g", "s(x, knots=2) + g + x:g"} < listed("y ~ s(x, knots=2) * g")
     assert listed("y ~ s(x, knots=2)", keep="s(x)") == {"s(x, knots=2)"}
 
 

@@ -187,3 +187,8 @@ def test_a_reference_level_that_is_not_drawn_gives_no_contrast():
 def test_stability_refuses_bad_options(ranking, options, message):
     with pytest.raises(ms.MixsiftError, match=message):
         ranking.stability(**options)
+
+
+def test_a_cell_mean_is_not_averaged_with_a_contrast():
+    average = ms.select("use ~ 0 + urban + livch + age", ms.example("contraception"), "binomial").average()
+    assert average.coef.isna().to_dict() == {name: name.startswith("livch") for name in average.coef.index}

@@ -124,3 +124,8 @@ def smoothed_variable(variable: str) -> str | None:
     depths = [0, *accumulate(each.is_symbol("(") - each.is_symbol(")") for each in inner)]
     end = next(index for index, each in enumerate(inner) if depths[index] == 0 and each.is_symbol(",", ")"))
     return as_variable(inner[:end]) if end else None
+
+
+def straightened(term: tuple[str, ...]) -> tuple[str, ...]:
+    """The term with x in place of each `s(x, ...)`."""
+    return tuple(dict.fromkeys(smoothed_variable(variable) or variable for variable in term))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, overload
 from mixsift import limits
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError, unknown
-from mixsift.formulas.bases import smoothed_variable
+from mixsift.formulas.bases import smoothed_variable, straightened
 from mixsift.formulas.parser import parse, parse_terms
 from mixsift.formulas.subsets import Subsets, bits
 from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term, term_name
@@ -114,7 +114,9 @@ class Space(Sequence[Formula]):
         for term in filter(None, named.fixed):
             index = self._position.get(frozenset(term))
             if index is None and len(term) == 1 and smoothed_variable(term[0]):
-                lines = {self.terms[line][0]: smooth for smooth, line in self._lines.items()}
+                lines = {
+                    self.terms[line][0]: smooth for smooth, line in self._lines.items() if len(self.terms[line]) == 1
+                }
                 index = lines.get(str(smoothed_variable(term[0])))
             if index is None:
                 raise unknown(f"term for {option} called", term_name(term), map(term_name, self.terms))
@@ -207,10 +209,10 @@ def _fixed_terms(formula: Formula) -> tuple[list[Term], dict[int, int]]:
     terms: list[Term] = []
     smooths = {}
     for term in filter(None, formula.fixed):
-        line = smoothed_variable(term[0]) if len(term) == 1 else None
-        if line:
-            smooths[term] = (line,)
-        terms += [each for each in ([(line,), term] if line else [term]) if each not in terms]
+        line = straightened(term)
+        if line != term:
+            smooths[term] = line = next((each for each in (*terms, *formula.fixed) if set(each) == set(line)), line)
+        terms += [each for each in dict.fromkeys([line, term]) if each not in terms]
     return terms, {terms.index(smooth): terms.index(line) for smooth, line in smooths.items()}
 
 

@@ -133,7 +133,14 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
         if not self.model.formula.bars:
             return [("R²", _named(self.r2()))] if self.sigma is not None else []
         scale = " (latent scale)" * (self.sigma is None)
-        return [(f"ICC{scale}", _named(self.icc().icc)), (f"R²{scale}", _named(self.r2()))]
+        icc = self.icc()
+        if "per_trial" in icc:
+            rows = "a row's proportion"
+            return [
+                (f"ICC{scale}", f"one trial: {_named(icc.per_trial)}; {rows}: {_named(icc.icc)}"),
+                (f"R² of {rows}", _named(self.r2())),
+            ]
+        return [(f"ICC{scale}", _named(icc.icc)), (f"R²{scale}", _named(self.r2()))]
 
 
 def _named(values: pd.Series) -> str:

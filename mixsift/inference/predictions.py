@@ -95,6 +95,8 @@ class Predictions(GroupEffects):
             level: As in `predict`.
         """
         request = self._request(scale, groups, interval or "confidence", level)
+        if request.interval == "prediction" and self.sigma is not None and self.problem.design.weights is not None:
+            raise MixsiftError("The fit has weights, so a prediction interval needs them too: use predict(weights=).")
         grid, chosen = effect_grid(
             self.problem, self.model, variable, values, points, at or {}, groups == "conditional"
         )

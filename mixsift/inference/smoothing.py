@@ -8,7 +8,9 @@ import numpy as np
 
 from mixsift.backends.likelihood.backends import Laplace
 from mixsift.backends.problem import Problem
+from mixsift.backends.protocol import Estimate
 from mixsift.errors import MixsiftError
+from mixsift.families.binomial import Binomial
 from mixsift.formulas.bases import smoothed_variable
 from mixsift.formulas.expressions import Expression
 from mixsift.formulas.parser import union
@@ -18,6 +20,7 @@ _MOST_KNOTS = 40
 _PATIENCE = 6
 """How many more knots are tried beyond the best number so far."""
 _ROWS_PER_COLUMN = 4
+_WILDEST_ERROR = 10.0
 _INFLATION = 1.4
 """Plain GCV now and then picks a far too wiggly curve; counting each parameter 1.4 times is the usual cure."""
 
@@ -58,7 +61,7 @@ def _spelled(formula: Formula, knots: Mapping[str, int]) -> Formula:
 
 def _best_count(problem: Problem, knots: Mapping[str, int], variable: str) -> int:
     basis = np.asarray(problem.design.variables[variable]).reshape(problem.design.n, -1)
-    columns = min(len(np.unique(basis[:, 0])) - 1, int(problem.sample_size) // _ROWS_PER_COLUMN)
+    columns = min(len(np.unique(basis[:, 0])) - 1, _informative_rows(problem) // _ROWS_PER_COLUMN)
     best, lowest = 0, math.inf
     for count in range(max(min(columns - basis.shape[1], _MOST_KNOTS), 0) + 1):
         if count > best + _PATIENCE:
@@ -67,6 +70,15 @@ def _best_count(problem: Problem, knots: Mapping[str, int], variable: str) -> in
         if value < lowest - 1e-4:
             best, lowest = count, value
     return best
+
+
+def _informative_rows(problem: Problem) -> int:
+    """The observations or, for a categorical outcome, those outside its commonest category."""
+    family = next(iter(problem.families.values()))
+    if isinstance(family, Binomial):
+        return int(family.packed.sum(axis=1).min())
+    commonest = np.bincount(family.y, family.frequencies).max() if family.levels else 0
+    return int(problem.sample_size - commonest)
 
 
 def _criterion(problem: Problem, formula: Formula) -> float:
@@ -83,7 +95,17 @@ def _criterion(problem: Problem, formula: Formula) -> float:
     terms = [column.term for column in trial.columns(model)] * len(trial.families[model.family].logits)
     if any(smoothed_variable(name) for at in estimate.separated if at < len(terms) for name in terms[at]):
         return math.inf
+    if model.family != "gaussian" and _is_wild(trial, estimate):
+        return math.inf
     if model.family != "gaussian":
         return 2 * (trial.n_params(model) - estimate.loglik)
     unspent = 1 - _INFLATION * len(estimate.coef) / trial.design.n
     return -2 * (estimate.loglik + trial.design.n * math.log(unspent)) if unspent > 0 else math.inf
+
+
+def _is_wild(trial: Problem, estimate: Estimate) -> bool:
+    """Whether a B-spline's coefficient, a height on the link scale, is all but undetermined: near separation."""
+    (model,) = trial.widest
+    columns = trial.columns(model) * len(trial.families[model.family].logits)
+    heights = [at for at, each in enumerate(columns) if len(each.term) == 1 and smoothed_variable(each.parts[0][0])]
+    return bool((np.diag(estimate.vcov)[heights] > _WILDEST_ERROR**2).any())

@@ -16,7 +16,7 @@ from mixsift.inference.fit import Fit
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
 from mixsift.selection.blending import Blend, normal_multiplier
-from mixsift.selection.importance import absorbed_slopes
+from mixsift.selection.importance import undefined_coefficients
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.workers import thread_count, threads
 
@@ -102,7 +102,8 @@ class Average:
         unbounded = self.coef.index[self.coef.isna()]
         if len(unbounded):
             notes.append(
-                f"There is no average for {listing(unbounded)}: some models have it separated, or in a smooth."
+                f"There is no average for {listing(unbounded)}: in some models it is separated, in a smooth, "
+                "or coded another way."
             )
         thresholds = self.thresholds
         return [
@@ -171,9 +172,9 @@ class Average:
             found = np.r_[estimate.coef, estimate.extra][: len(own)]
             found[list(estimate.separated)] = np.nan
             present[at, own], values[at, own], variances[at, own] = True, found, np.diag(estimate.vcov)
-            values[at, [place[name] for name in absorbed_slopes(self._ranking.problem, model) if name in place]] = (
-                np.nan
-            )
+            values[
+                at, [place[name] for name in undefined_coefficients(self._ranking.problem, model) if name in place]
+            ] = np.nan
         return names, self._weights[rows], present, values, variances
 
     def _table(self, *, conditional: bool) -> pd.DataFrame:

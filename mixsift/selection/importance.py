@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mixsift.backends.problem import Model, Problem
-from mixsift.formulas.bases import smoothed_variable
-from mixsift.formulas.terms import INTERCEPT, Bar, Term, term_name
+from mixsift.formulas.bases import straightened
+from mixsift.formulas.terms import Bar, Term, term_name
 
 KINDS = ("fixed", "random", "family")
 
@@ -28,24 +28,32 @@ def features(model: Model) -> set[Feature]:
 
 def _fixed(terms: tuple[Term, ...]) -> Iterator[Feature]:
     for term in filter(None, terms):
-        line = smoothed_variable(term[0]) if len(term) == 1 else None
-        yield from (Feature("fixed", name) for name in (term_name(term), line) if name)
+        yield from (Feature("fixed", term_name(each)) for each in dict.fromkeys([term, straightened(term)]))
 
 
 def _random(bar: Bar) -> Iterator[Feature]:
     return (Feature("random", f"({':'.join(term) or 1} | {bar.group_name})") for term in bar.terms)
 
 
-def absorbed_slopes(problem: Problem, model: Model) -> set[str]:
-    """The coefficients of the straight lines that the model's smooths replace. They are undefined there, not zero."""
-    lines = tuple((line,) for term in model.formula.fixed if len(term) == 1 and (line := smoothed_variable(term[0])))
-    if not lines:
-        return set()
-    straight, flat = (
-        problem.coefficient_names(Model(model.formula._replace(fixed=(INTERCEPT, *terms)), model.family))
-        for terms in (lines, ())
-    )
-    return set(straight) - set(flat) - set(problem.coefficient_names(model))
+def undefined_coefficients(problem: Problem, model: Model) -> set[str]:
+    """The coefficients that cannot be set beside other models' of the same name, and are not zero either.
+
+    They are those of a straight line that a smooth replaces, and those of a term with other columns than
+    it has in the fullest model: a cell mean in one model is a contrast in another.
+    """
+    columns, names = problem.columns(model), problem.coefficient_names(model)
+    straight = problem.coefficient_names(_straightened(model))
+    widest = Model(problem.design.formula, model.family)
+    fullest = problem.columns(widest) + problem.columns(_straightened(widest))
+    shared = {column.term for column in columns} & {column.term for column in fullest}
+    recoded = {column.term for column in set(columns) ^ set(fullest)} & shared
+    terms = [column.term for column in columns] * len(problem.families[model.family].logits)
+    return set(straight) - set(names) | {name for name, term in zip(names, terms, strict=True) if term in recoded}
+
+
+def _straightened(model: Model) -> Model:
+    lines = tuple(dict.fromkeys(map(straightened, model.formula.fixed)))
+    return model._replace(formula=model.formula._replace(fixed=lines))
 
 
 def shares(problem: Problem, models: Sequence[Model], weights: np.ndarray, name: str) -> pd.DataFrame:

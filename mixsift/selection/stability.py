@@ -14,7 +14,7 @@ from mixsift.inference.fit import Fit
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
 from mixsift.selection.blending import require_share
-from mixsift.selection.importance import absorbed_slopes, shares
+from mixsift.selection.importance import shares, undefined_coefficients
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.resampling import Resampler
 from mixsift.selection.scoring import Resources, progress_bar
@@ -48,7 +48,7 @@ class Stability:
         self.family = ranking.models[0].family
         wins = Counter(each.winner for each in done).most_common()
         models, frequencies = [model for model, _ in wins], np.array([count for _, count in wins]) / len(done)
-        self.terms = shares(ranking.problem, models, frequencies, "frequency")
+        self.terms = shares(ranking.problem, models, frequencies, "frequency").drop(columns="n_models")
         self.models = pd.DataFrame(
             {
                 "formula": [str(model.formula) for model in models],
@@ -73,7 +73,7 @@ class Stability:
         )
         return [
             Section("Stability", [Facts(facts)]),
-            Section("How often each term wins", [Table(self.terms.drop(columns="n_models"))]),
+            Section("How often each term wins", [Table(self.terms)]),
             Section("How often each model wins", [Table(self.models.head(rows))]),
             Section("Intervals that allow for the selection", [Table(self.intervals), meaning]),
         ]
@@ -134,7 +134,9 @@ def _coefficients(fit: Fit, original: Problem) -> dict[str, float]:
         parts = np.linalg.lstsq(basis / np.linalg.norm(basis, axis=0), design.matrix(lost))[0]
         entangled = (np.abs(parts) > 1e-6 * np.abs(parts).max(axis=0)).any(axis=1)[len(parts) - len(kept) :]
         coef[np.tile(entangled, len(fit.likelihood.logits))] = np.nan
-    return dict(coef.reindex([*names, *sorted(absorbed_slopes(original, fit.model))]).items())
+    return dict(coef.reindex(names).items()) | dict.fromkeys(
+        sorted(undefined_coefficients(original, fit.model)), np.nan
+    )
 
 
 def _intervals(estimate: pd.Series, draws: pd.DataFrame, level: float) -> pd.DataFrame:
