@@ -1,5 +1,7 @@
 """Ranking by LOO and WAIC, against ArviZ and against integrals worked out another way."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,12 +54,16 @@ def test_the_table_has_criteria_and_diagnostics(ranking):
 
 def test_loo_is_that_of_the_lone_fit_and_of_arviz(ranking):
     row, data = ranking.table.iloc[0], ms.example("contraception")
-    each, (deviance, pareto_k) = logliks(ranking.best), deviance_by_arviz(ranking.best)
-    assert deviance == pytest.approx(row.loo, abs=1e-3)
+    each = logliks(ranking.best)
+    assert deviance_by_arviz(ranking.best)[0] == pytest.approx(row.loo, abs=1e-3)
+    assert row.pareto_k == pytest.approx(psis.pointwise(each)[psis.PARETO_K].max())
+    # The tail has 3 √draws values. R's loo and mixsift round that up and ArviZ 1 down, so compare at 1,600 draws.
+    shorter = SimpleNamespace(idata=ranking.best.idata.isel(draw=slice(800)), model=ranking.best.model)
     # Where a repeated draw straddles the start of the tail, ArviZ shortens the tail; R's loo and mixsift do not.
-    untied, ours = np.diff(np.sort(each, axis=0)[134:136], axis=0)[0] > 0, psis.pointwise(each)[psis.PARETO_K]
-    np.testing.assert_allclose(ours[untied], pareto_k[untied], atol=1e-4)
-    assert row.pareto_k == pytest.approx(ours.max())
+    untied = np.diff(np.sort(logliks(shorter), axis=0)[119:121], axis=0)[0] > 0
+    ours = psis.pointwise(logliks(shorter))[psis.PARETO_K]
+    assert untied.mean() > 0.5
+    np.testing.assert_allclose(ours[untied], deviance_by_arviz(shorter)[1][untied], atol=1e-4)
     assert ms.fit(row.formula, data, backend="pymc").loo == pytest.approx(row.loo)
     assert ms.fit(row.formula, data, backend=ms.PyMC(seed=9)).loo == pytest.approx(row.loo, abs=2)
     waic = logsumexp(each, axis=0) - np.log(len(each)) - each.var(axis=0, ddof=1)
