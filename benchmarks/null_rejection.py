@@ -15,6 +15,7 @@ GROUPS = 20
 GOAL = 0.075
 FORMULA = "y ~ null + w1 + w2 + x + (1 | group)"
 FAMILIES = ("gaussian", "binomial", "ordinal")
+RULES = ("auto", "between-within", "normal")
 
 
 def simulate(family: str, size: int, icc: float, rng: np.random.Generator) -> pd.DataFrame:
@@ -33,10 +34,10 @@ def rejections(family: str, size: int, icc: float, replicates: int, seed: int) -
     rng, rejected = np.random.default_rng(seed), []
     for _ in range(replicates):
         fit = ms.fit(FORMULA, simulate(family, size, icc, rng), family)
-        rejected.append([fit.tidy(df=rule).p["null"] < 0.05 for rule in ("auto", "normal")])
-    default, normal = np.mean(rejected, axis=0)
+        rejected.append([fit.tidy(df=rule).p["null"] < 0.05 for rule in RULES])
+    default, *others = np.mean(rejected, axis=0)
     error = np.sqrt(default * (1 - default) / replicates)
-    return {"family": family, "default": default, "its se": error, "normal": normal}
+    return {"family": family, "default": default, "its se": error, **dict(zip(RULES[1:], others, strict=True))}
 
 
 def main() -> int:

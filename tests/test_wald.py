@@ -107,6 +107,43 @@ def test_between_within_df_equal_nlme():
     assert fit.tidy(df="between-within").df.tolist()[1:] == [53, 10, 10]
 
 
+def test_the_correction_turns_ml_tests_into_reml_ones_in_a_balanced_design():
+    formula, oats = "yield ~ nitro + Variety + (1 | Block/Variety)", data("nlme", "Oats")
+    ml, reml = (ms.fit(formula, oats, "gaussian", reml=each) for each in (False, True))
+    pd.testing.assert_frame_equal(ml.tidy(df="corrected")[2:], reml.tidy()[2:], rtol=1e-4)
+    pd.testing.assert_frame_equal(ml.anova(df="corrected")[1:], reml.anova()[1:], rtol=1e-4)
+    np.testing.assert_allclose(reml.tidy(df="corrected").se, reml.se)
+
+
+@pytest.mark.parametrize(
+    ("right", "family", "inflations"),
+    [
+        ("funds + size + x + (1 | school)", "binomial", [12 / 10, 12 / 10, 1, 1]),
+        ("funds + size + x + (1 | school/room)", "binomial", [12 / 10, 12 / 10, 36 / 35, 1]),
+        ("funds + x + (1 + x | school)", "ordinal", [12 / 10, 12 / 11]),
+        ("funds + skill + (1 | school) + (1 | rater)", "multinomial", [10 / 8, 12 / 10, 10 / 8]),
+        ("funds + x", "binomial", [1, 1, 1]),
+    ],
+)
+def test_default_tests_correct_the_errors_of_what_is_tested_on_groups(schools, right, family, inflations):
+    fit = ms.fit(f"y ~ {right}", schools, family, backend="laplace")
+    table = fit.tidy()
+    np.testing.assert_allclose((table.se / fit.se) ** 2, inflations)
+    np.testing.assert_allclose(table.p, 2 * stats.t.sf(abs(table.estimate / table.se), table.df))
+    np.testing.assert_allclose(fit.anova().p["funds"], table.p.filter(like="funds"))
+    np.testing.assert_allclose(fit.tidy(df="between-within").se, fit.se)
+    shown = fit.tables()["fixed effects"]
+    np.testing.assert_allclose(shown.get("ml_se", shown.se), fit.se)
+
+
+def test_predictions_and_marginal_means_share_the_correction(schools):
+    fit = ms.fit("y ~ funds + (1 | school)", schools)
+    band = fit.predict({"funds": [0.0]}, groups="typical", scale="link", interval="confidence")
+    means = fit.marginal_means("funds", at={"funds": 0.0}, scale="link")
+    for table in (band, means):
+        np.testing.assert_allclose(table[list(band)], fit.tidy()[list(band)][:1])
+
+
 def test_other_rules_are_options_and_the_summary_names_them():
     fit = ms.fit("inject ~ race + (1 + race | site)", ms.example("inject"), "multinomial", backend="laplace")
     assert set(fit.tidy(df="nlmixed").df) == {16}

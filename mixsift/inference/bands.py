@@ -32,6 +32,8 @@ class Errors(NamedTuple):
     """(n, L, L): the covariance of η that remains once the parameters are known."""
     df: np.ndarray
     """(n,): the degrees of freedom of the parameters' part."""
+    inflation: np.ndarray
+    """(n,): what that part is multiplied by."""
     most_df: float
 
     def variances(self, by_eta: np.ndarray, direct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +47,7 @@ class Errors(NamedTuple):
             gradient[:, : self.slopes.shape[2]] = np.einsum("an,anp->np", by_eta[:, k], self.slopes)
             gradient[:, len(self.vcov) - len(direct) :] += direct[:, k].T
             shared[k] = np.einsum("np,np->n", gradient @ self.vcov, gradient)
-        return shared.clip(0), np.einsum("akn,nab,bkn->kn", by_eta, self.own, by_eta).clip(0)
+        return self.inflation * shared.clip(0), np.einsum("akn,nab,bkn->kn", by_eta, self.own, by_eta).clip(0)
 
     def link_variances(self) -> tuple[np.ndarray, np.ndarray]:
         size, n = self.slopes.shape[:2]

@@ -70,9 +70,12 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
         table = self.tidy(df=df)
         if table.empty:
             return Section("Fixed effects", ["None.", *self.remarks])
-        notes = [f"{self._rule(df).description}, and 95% intervals."]
+        notes = [f"95% intervals, and {self._rule(df).description}."]
         if self._tests_are_refitted:
             notes[0] += " They come from the REML refit; the likelihood and criteria above are ML."
+        if (self._rule(df).inflation(np.eye(len(self._linear_names))) > 1).any():
+            table.insert(2, "ml_se", self.se.to_numpy())
+            notes[0] += " ml_se is the uncorrected standard error."
         separated = table.se.isna()
         if separated.any():
             table.loc[separated, "estimate"] = np.nan

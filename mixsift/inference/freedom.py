@@ -12,7 +12,7 @@ from mixsift.formulas.terms import Term
 from mixsift.inference.estimates import Estimates
 from mixsift.inference.peak import Peak
 
-RULES = ("auto", "satterthwaite", "between-within", "nlmixed", "normal")
+RULES = ("auto", "satterthwaite", "corrected", "between-within", "nlmixed", "normal")
 _ROUNDING = 1e-10
 
 
@@ -26,18 +26,25 @@ class Rule(Protocol):
     def joint(self, weights: np.ndarray) -> float:
         """The denominator df of the F test that every row is zero."""
 
+    def inflation(self, weights: np.ndarray) -> np.ndarray:
+        """What the test multiplies the variance of each row by."""
+
 
 class ByParameter(NamedTuple):
-    """Each parameter has its df, and a combination has the fewest of those it involves."""
+    """Each parameter has its df and inflation. A combination has the fewest df and the most inflation among its own."""
 
     description: str
     df: np.ndarray
+    inflations: np.ndarray | float = 1.0
 
     def each(self, weights: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(weights != 0, self.df, np.inf).min(axis=1, initial=np.inf))
 
     def joint(self, weights: np.ndarray) -> float:
         return float(self.each(weights).min())
+
+    def inflation(self, weights: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(weights != 0, self.inflations, 1.0).max(axis=1, initial=1.0))
 
 
 class Satterthwaite:
@@ -64,13 +71,16 @@ class Satterthwaite:
         expected = (df / (df - 2)).sum()
         return float(2 * expected / (expected - len(df)))
 
+    def inflation(self, weights: np.ndarray) -> np.ndarray:
+        return np.ones(len(weights))
+
 
 def rule_named(name: str, fit: Estimates) -> Rule:
     if name not in RULES:
         raise unknown("rule for degrees of freedom called", name, RULES)
     gaussian, size = fit.family == "gaussian", len(fit.estimate.vcov)
     if name == "satterthwaite" and not gaussian:
-        raise MixsiftError(f"Satterthwaite's rule is for gaussian models; for {fit.family}, use df='between-within'.")
+        raise MixsiftError(f"Satterthwaite's rule is for gaussian models; for {fit.family}, use df='corrected'.")
     if name == "normal" or not (gaussian or fit.model.formula.bars):
         return ByParameter("z tests, by the normal approximation", np.full(size, np.inf))
     if not fit.model.formula.bars:
@@ -78,9 +88,12 @@ def rule_named(name: str, fit: Estimates) -> Rule:
     if name == "nlmixed":
         description = "t tests with SAS NLMIXED's degrees of freedom (groups less random effects per group)"
         return ByParameter(description, _positive(np.full(size, _nlmixed(fit))))
-    if name == "between-within" or not gaussian:
-        return ByParameter("t tests with between-within degrees of freedom", _positive(_between_within(fit)))
-    return Satterthwaite(fit)
+    if gaussian and name in ("auto", "satterthwaite"):
+        return Satterthwaite(fit)
+    description, (df, inflations) = "t tests with between-within degrees of freedom", _between_within(fit)
+    if name == "between-within" or fit.reml:
+        return ByParameter(description, _positive(df))
+    return ByParameter(f"{description} and standard errors corrected for the number of groups", _positive(df), inflations)
 
 
 def _positive(df: np.ndarray) -> np.ndarray:
@@ -97,7 +110,11 @@ def _nlmixed(fit: Estimates) -> int:
 
 
 def _between_within(fit: Estimates) -> np.ndarray:
-    """A stratum is a grouping factor with its intercept or one of its slopes. It has one observation a group."""
+    """(2, parameters): the df, and the factor by which ML understates each variance.
+
+    A stratum is a grouping factor with its intercept or one of its slopes. It has one observation a group.
+    ML divides their squares by their number, where an unbiased estimate divides by the df that are left.
+    """
     design = fit.problem.design
     columns = design.columns(fit.problem.fixed_terms(fit.model))
     labels = {group: design.variables.group(group) for group in fit.model.formula.groups}
@@ -107,20 +124,22 @@ def _between_within(fit: Estimates) -> np.ndarray:
         group: [other for other in labels if sizes[other] < sizes[group] and is_nested(labels[group], labels[other])]
         for group in labels
     }
-    df = np.full(len(columns), np.inf)
+    df, inflations = np.full(len(columns), np.inf), np.ones(len(columns))
     for group, own in strata.items():
         for effect, members in own.items():
             above = [other for other in outer[group] if effect in strata[other]]
             here = members & ~np.any([strata[other][effect] for other in above], axis=0)
-            left = sizes[group] - max((sizes[other] for other in above), default=0) - here.sum()
+            observations = sizes[group] - max((sizes[other] for other in above), default=0)
+            left = observations - here.sum()
             df[here] = np.minimum(df[here], left)
+            inflations[here] = np.maximum(inflations[here], observations / left if left > 0 else 1)
     within = np.isinf(df)
     innermost = [sizes[group] for group in labels if not any(group in each for each in outer.values())]
     on_rows = fit.problem.sample_size - sum(innermost) + len(innermost) - 1 - within.sum()
     df[within] = max(on_rows, max(innermost) - len(columns), 1)
-    if fit.likelihood.has_intercept:
-        return np.tile(df, len(fit.likelihood.logits))
-    return np.r_[df[1:], np.full(len(fit.likelihood.extra_names), df[0])]
+    family, every = fit.likelihood, list(range(len(columns)))
+    places = every * len(family.logits) if family.has_intercept else every[1:] + [0] * len(family.extra_names)
+    return np.array([df, inflations])[:, places]
 
 
 def _strata(fit: Estimates, group: Term, columns: Sequence[Column]) -> dict[str, np.ndarray]:

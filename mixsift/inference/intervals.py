@@ -15,14 +15,14 @@ from mixsift.inference.parameters import Parameter, parameters
 from mixsift.inference.peak import Peak
 from mixsift.inference.profile import Profile
 from mixsift.inference.simulation import Simulation
-from mixsift.inference.wald import Wald, t_tests, tail_of
+from mixsift.inference.wald import t_tests, tail_of
 
 _METHODS = ("wald", "profile", "bootstrap")
 _MOST_REPLICATES = 1_000_000
 _LOST_SHARE = 0.05
 
 
-class Intervals(Wald, Simulation):
+class Intervals(Simulation):
     """Confidence intervals."""
 
     def confint(

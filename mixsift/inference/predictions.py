@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ class Request(NamedTuple):
     """Of new gaussian responses."""
 
 
-class Predictions(GroupEffects):
+class Predictions(GroupEffects, Wald):
     """`predictors.py` builds the design on any rows; `_point` and `_band` combine it with the parameters."""
 
     def predict(
@@ -187,13 +187,8 @@ class Predictions(GroupEffects):
             limits[:, :, bounded] = build(predictors.take(bounded), request)[1:]
         return Band(estimate, *limits)
 
-    @property
-    def _unbiased(self) -> Self:
-        """The fit that the summary's tests come from, and so the variances of intervals too."""
-        return cast(Self, cast(Wald, self)._tested)
-
     def _errors(self, predictors: Predictors, groups: str) -> Errors:
-        size, width, source = predictors.n_logits, predictors.fixed.shape[1], self._unbiased
+        size, width, source = predictors.n_logits, predictors.fixed.shape[1], self._tested
         slopes, own = np.zeros((size, predictors.n, len(self.estimate.vcov))), np.zeros((predictors.n, size, size))
         if groups == "conditional" and predictors.random:
             slopes, own = source._effect_errors.of(predictors)
@@ -202,8 +197,8 @@ class Predictions(GroupEffects):
         involved = slopes.sum(axis=0)
         involved[:, size * width :] = 1
         most_df = 1e15 if self.sigma is None else self.nobs - width
-        df = cast(Wald, self)._rule("auto").each(involved)
-        return Errors(slopes, np.nan_to_num(source.estimate.vcov), own, df, most_df)
+        rule, vcov = self._rule("auto"), np.nan_to_num(source.estimate.vcov)
+        return Errors(slopes, vcov, own, rule.each(involved), rule.inflation(involved), most_df)
 
     @cached_property
     def _effect_errors(self) -> Any:
@@ -245,7 +240,7 @@ class Predictions(GroupEffects):
 
     def _response_band(self, predictors: Predictors, request: Request) -> Band:
         eta, errors = self._eta(predictors, request.groups), self._errors(predictors, request.groups)
-        (shared, rest), source = errors.link_variances(), self._unbiased.estimate
+        (shared, rest), source = errors.link_variances(), self._tested.estimate
         if request.groups != "typical":
             shared += predictors.spread(source.factors, new_only=True)[:, 0, 0]
         if self.sigma is None:

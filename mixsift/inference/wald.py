@@ -24,8 +24,9 @@ class Wald(Refitting):
 
         Args:
             level: The confidence level.
-            df: `auto`, `satterthwaite`, `between-within`, `nlmixed` or `normal`. `auto` is Satterthwaite for
-                gaussian models, between-within for other mixed models, and otherwise normal.
+            df: `auto`, `satterthwaite`, `corrected`, `between-within`, `nlmixed` or `normal`. `auto` is Satterthwaite
+                for gaussian models, `corrected` for other mixed models, and otherwise normal. `corrected` is
+                between-within, with the standard errors of terms that are tested on the groups widened as REML would.
             thresholds: Whether an ordinal model's thresholds follow the coefficients.
         """
         names = self._linear_names if thresholds else self._names
@@ -52,7 +53,7 @@ class Wald(Refitting):
                 rows[term_name(term)] = [np.nan] * 4
                 continue
             chi_square = values / scale @ np.linalg.solve(covariance / scale / scale[:, None], values / scale)
-            below = rule.joint(weights)
+            chi_square, below = chi_square / rule.inflation(weights).max(), rule.joint(weights)
             p = chdtrc(size, chi_square) if np.isinf(below) else fdtrc(size, below, chi_square / size)
             rows[term_name(term)] = [size, below, chi_square / size, p]
         return pd.DataFrame(
@@ -96,8 +97,9 @@ class Wald(Refitting):
         return weights @ values, covariance
 
     def _wald(self, weights: np.ndarray, level: float, df: str, shift: np.ndarray | float = 0.0) -> pd.DataFrame:
-        values, covariance = self._combined(weights)
-        return t_tests(values + shift, np.sqrt(np.diag(covariance)), self._rule(df).each(weights), level)
+        (values, covariance), rule = self._combined(weights), self._rule(df)
+        se = np.sqrt(np.diag(covariance) * rule.inflation(weights))
+        return t_tests(values + shift, se, rule.each(weights), level)
 
 
 def t_tests(estimate: np.ndarray, se: np.ndarray, df: np.ndarray, level: float) -> pd.DataFrame:
