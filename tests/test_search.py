@@ -124,7 +124,19 @@ def test_a_huge_space_gives_its_best_thousand():
     np.testing.assert_allclose(ranking.table.aic, ms.select("y ~ .", data, keep=strong).table.aic[:1000], atol=1e-5)
 
 
+def test_a_variance_takes_over_from_a_dispersion_where_that_fits_better():
+    data, formula, family, _ = campaign.draw(20533)
+    dispersed, plain = (ms.fit(formula, data, each, backend="laplace") for each in (family, "poisson"))
+    assert dispersed.loglik > plain.loglik - 1e-4
+
+
+def test_one_category_that_runs_away_is_not_ranked_on_its_false_peak():
+    data, formula, family, _ = campaign.draw(7474)
+    assert max(fit.random_sd.max() for fit in ms.select(formula, data, family).head(5) if fit.random_cov) < 12
+
+
 def test_a_slice_of_the_campaign():
     several_peaks = [36, 127, 128, 133, 187, 270, 342, 478, 546, 581, 809, 924, 1493, 1945]
+    several_peaks += [5226, 5348, 5574, 5654, 8068, 9076, 9185, 10062]
     counts, faults = campaign.run([*several_peaks, *range(2000, 2040)])
     assert (faults, counts["searches"] > 30) == ([], True)

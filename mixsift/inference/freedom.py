@@ -93,7 +93,9 @@ def rule_named(name: str, fit: Estimates) -> Rule:
     description, (df, inflations) = "t tests with between-within degrees of freedom", _between_within(fit)
     if name == "between-within" or fit.reml:
         return ByParameter(description, _positive(df))
-    return ByParameter(f"{description} and standard errors corrected for the number of groups", _positive(df), inflations)
+    return ByParameter(
+        f"{description} and standard errors corrected for the number of groups", _positive(df), inflations
+    )
 
 
 def _positive(df: np.ndarray) -> np.ndarray:

@@ -10,11 +10,10 @@ import numpy as np
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
 from mixsift.backends.likelihood.optimiser import (
-    FEW_ROWS,
     descend_from,
-    minimise,
     polish,
 )
+from mixsift.backends.likelihood.peaks import FEW_ROWS, SOME_ROWS, minimise
 from mixsift.backends.likelihood.relatives import fit_relatives
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.separation import separating_directions
@@ -166,7 +165,7 @@ class LikelihoodFitter:
         return active
 
     def _score_carefully(self, surface: Surface, x: np.ndarray, anchor: Optimum) -> Score:
-        if self._few_rows:
+        if self.problem.design.n < SOME_ROWS:
             return self._score_alone(surface.model)
         try:
             return judged(surface, optimum_of(surface, x, anchor.hessian)).score

@@ -1,6 +1,5 @@
-"""Careful minimisation of one surface: quasi-Newton runs checked by fresh Hessians, boundaries and restarts."""
+"""Careful minimisation of one surface near a point: quasi-Newton runs checked by fresh Hessians and boundaries."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,6 @@ CONCAVE = -1e-4
 _ROUNDS = 25
 _FLAT = 1e-9
 """The least curvature, under a surface's metric, that a Hessian is given."""
-_RESTART_ROWS = 50_000
-FEW_ROWS = 150
-"""With fewer, likelihoods often have several peaks."""
-_SOME_ROWS, _FEW_GROUPS = 600, 12
 
 
 class Curvature(NamedTuple):
@@ -107,9 +102,8 @@ def _step_downhill(surface: Surface, x: np.ndarray, target: float, direction: np
 def negligible(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
     """The variance parameters of x, or of each x, that may be zero but for the optimiser's tolerance."""
     tiny = (np.diag(hessian) * x * x < 1e-4) & (np.abs(x) < 0.1)
-    in_theta = np.arange(len(hessian)) >= len(hessian) - surface.structure.n_theta
     return np.asarray(
-        tiny & (surface.on_boundary | in_theta) & (tiny & surface.on_boundary).any(axis=-1, keepdims=True)
+        tiny & (surface.on_boundary | surface.in_theta) & (tiny & surface.on_boundary).any(axis=-1, keepdims=True)
     )
 
 
@@ -127,68 +121,3 @@ def _snap(surface: Surface, optimum: Optimum, free: np.ndarray) -> Optimum:
             if there <= optimum.value + 1e-6:
                 x, value = snapped, there
     return optimum._replace(x=x, value=value)
-
-
-def near_boundary(surface: Surface, x: np.ndarray, hessian: np.ndarray, errors: float) -> np.ndarray:
-    """Whether x, or each x, has a variance parameter within this many conditional standard errors of zero."""
-    return np.asarray((surface.on_boundary & (np.diag(hessian) * x * x < errors**2)).any(axis=-1))
-
-
-def has_rival_peaks(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """Whether another peak may be higher than the one at x, or at each x.
-
-    With few rows or groups, an ill-determined variance can have one peak at its boundary and another
-    inside. And a zero that is not last on its block's diagonal can hide a correlation worth having.
-    """
-    structure = surface.structure
-    if not surface.on_boundary.any() or surface.problem.design.n > _RESTART_ROWS:
-        return np.zeros(x.shape[:-1], bool)
-    if surface.problem.design.n < _SOME_ROWS or min(structure.levels, default=_FEW_GROUPS) < _FEW_GROUPS:
-        return near_boundary(surface, x, hessian, 4.0 if surface.problem.design.n < FEW_ROWS else 2.0)
-    column, first = structure.effects.theta_column, x.shape[-1] - structure.n_theta
-    leading = structure.diagonal & (np.bincount(column)[column] > 1)
-    return np.asarray((negligible(surface, x, hessian)[..., first:] & leading).any(axis=-1))
-
-
-def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
-    """The best optimum from x, or from the surface's own start, and from other variances if it is in doubt."""
-    rank = functools.partial(_rank, surface)
-    best = _from_own_start(surface) if x is None else polish(surface, x, guess)
-    if x is not None and rank(best)[0]:
-        best = min(best, _from_own_start(surface), key=rank)
-    if not (rank(best)[0] and surface.on_boundary.any()) and not has_rival_peaks(surface, best.x, best.hessian):
-        return best
-    for start in _other_starts(surface, best):
-        x, value, ended = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, 1e-5)
-        if rank(best)[0] or ((value < best.value - 1e-4 or not ended) and not surface.runs_away(x)):
-            best = min(best, polish(surface, x, best.hessian), key=rank)
-    return best
-
-
-def _from_own_start(surface: Surface) -> Optimum:
-    x = surface.start()
-    guess = surface.rough_hessian(x)
-    return polish(surface, x if guess is None else descend_from(surface, x, guess, surface.free)[0], guess)
-
-
-def _rank(surface: Surface, optimum: Optimum) -> tuple[bool, float]:
-    """An optimum that is sound comes before one that is not. Laplace has false peaks at huge variances."""
-    return not optimum.converged or surface.runs_away(optimum.x), optimum.value
-
-
-def _other_starts(surface: Surface, best: Optimum) -> list[np.ndarray]:
-    """Variances near zero, large, and large with strong correlations of either sign; with few rows, more."""
-    structure, base = surface.structure, surface.start() if _rank(surface, best)[0] else best.x
-    thetas = [sd * structure.diagonal for sd in surface.restart_sds]
-    if not structure.diagonal.all():
-        thetas += [
-            np.where(structure.diagonal, np.where(structure.is_intercept, 1.0, 0.2), sign) for sign in (1.0, -1.0)
-        ]
-    if surface.problem.design.n < FEW_ROWS and structure.n_theta > 1:
-        thetas += list(np.random.default_rng(0).normal(size=(6, structure.n_theta)))
-        thetas += [
-            np.where(alone, 1.5, 0.02 * structure.diagonal) for alone in np.diag(structure.diagonal)[structure.diagonal]
-        ]
-    first = len(base) - structure.n_theta
-    rest = np.where(surface.on_boundary[:first] & (np.abs(base[:first]) < 0.1), 0.5, base[:first])
-    return [np.concatenate([rest, theta]) for theta in (thetas if structure.n_theta else thetas[:1])]

@@ -7,11 +7,10 @@ import numpy as np
 from mixsift.backends.likelihood.optimiser import (
     CONCAVE,
     DIFFERENCE_STEP,
-    has_rival_peaks,
-    near_boundary,
     negligible,
     whitening,
 )
+from mixsift.backends.likelihood.peaks import has_rival_peaks
 from mixsift.backends.likelihood.surface import Optimum, Surface
 
 SEARCH_LIMITS = (1e-6, 1e-7, 40)
@@ -38,7 +37,8 @@ def fit_relatives(surface: Surface, anchor: Optimum, active: np.ndarray) -> Rela
         centres = centres - steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)
     found = _descend(surface, anchor, active, centres)
     found.settled[has_rival_peaks(surface, found.x, anchor.hessian)] = False
-    doubtful = np.flatnonzero(found.settled & near_boundary(surface, found.x, anchor.hessian, 1.0))
+    near_boundary = surface.on_boundary & (np.diag(anchor.hessian) * found.x**2 < 1)
+    doubtful = np.flatnonzero(found.settled & near_boundary.any(axis=1))
     for _ in range(2):
         if not len(doubtful):
             break
@@ -68,7 +68,7 @@ def _settle_boundaries(
     Returns a step downhill for each model that is at a saddle, and zeros for the others.
     """
     x = np.where(negligible(surface, found.x[which], anchor.hessian), 0.0, found.x[which])
-    variance = surface.on_boundary | (np.arange(x.shape[1]) >= x.shape[1] - surface.structure.n_theta)
+    variance = surface.on_boundary | surface.in_theta
     _, directions = whitening(anchor.hessian + surface.metric(anchor.x), variance)
     points = (x[:, None] + DIFFERENCE_STEP * directions).reshape(-1, x.shape[1])
     values, gradients = surface.evaluate(points, active=active[which].repeat(len(directions), axis=0))

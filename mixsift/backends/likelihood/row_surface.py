@@ -116,10 +116,14 @@ class RowSurface(Surface):
         for block, factor in zip(self.structure.blocks, self.structure.factors(theta), strict=True):
             by_logit = factor.reshape(len(block.logits), len(block.columns), -1)
             variances[list(block.logits)] += ((design.matrix(block.columns) @ by_logit) ** 2).sum(axis=2)
-        if np.median(variances.max(axis=0)) < _RUNAWAY_SD**2 or self.family.constraints().exact.mean() > 0.5:
+        huge = np.median(variances, axis=1) >= _RUNAWAY_SD**2
+        if not huge.any() or self.family.constraints().exact.mean() > 0.5:
             return False
         self.with_points(1).evaluate([x], 1e-6)
-        return not self.laplace.work.derivatives[0].sum() > 2 * max(self.structure.levels)
+        out = self.laplace.work.derivatives
+        # One category of a nominal outcome can run away alone. Its misses are the slopes in its own logit.
+        misses = np.abs(out[1 : 1 + len(huge)][huge]).sum(axis=1) if len(huge) > 1 else []
+        return not min([out[0].sum(), *misses]) > 2 * max(self.structure.levels)
 
     def linear_map(self) -> np.ndarray:
         """The matrix from β and the thresholds, if there are any, to the user's."""

@@ -83,6 +83,11 @@ class Surface(ABC):
         """Which entries of x belong to the model, or to each model, with these `active` columns."""
         return np.concatenate([active, np.ones((*active.shape[:-1], 1), bool)], axis=-1)[..., self.owner]
 
+    @property
+    def in_theta(self) -> np.ndarray:
+        """Which entries of x are θ."""
+        return np.arange(len(self.owner)) >= len(self.owner) - self.structure.n_theta
+
     def theta(self, x: np.ndarray) -> np.ndarray:
         return x[len(x) - self.structure.n_theta :]
 

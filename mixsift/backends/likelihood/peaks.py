@@ -1,0 +1,120 @@
+"""The highest peak of a surface: when there may be several, and where to start again from."""
+
+import functools
+
+import numpy as np
+
+from mixsift.backends.likelihood.optimiser import descend_from, negligible, polish
+from mixsift.backends.likelihood.surface import Optimum, Surface
+
+FEW_ROWS = 150
+"""With fewer, likelihoods often have several peaks."""
+SOME_ROWS = 600
+"""With fewer, they sometimes do."""
+_FEW_GROUPS, _MANY_ROWS = 12, 50_000
+_NEAR_ZERO = 0.02
+_ROUGHLY = 1e-5
+"""The fall that may remain after a restart, which is polished only if it is promising."""
+_RANDOM_STARTS, _MOST_DROPPED_COLUMNS = 12, 12
+
+
+def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
+    """The best optimum from x, or from the surface's own start, and from other starts if it is in doubt."""
+    rank = functools.partial(_rank, surface)
+    best = _from_own_start(surface) if x is None else polish(surface, x, guess)
+    if x is not None and rank(best)[0]:
+        best = min(best, _from_own_start(surface), key=rank)
+    if not (rank(best)[0] and surface.on_boundary.any()) and not has_rival_peaks(surface, best.x, best.hessian):
+        return best
+    base = surface.start() if rank(best)[0] else best.x
+    starts = _other_variances(surface, base)
+    if surface.problem.design.n < FEW_ROWS:
+        starts += [*_random_variances(surface, base), *_nested_optima(surface, best.hessian)]
+    for start in starts:
+        x, value, ended = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, _ROUGHLY)
+        if rank(best)[0] or ((value < best.value - 1e-4 or not ended) and not surface.runs_away(x)):
+            best = min(best, polish(surface, x, best.hessian), key=rank)
+    return best
+
+
+def has_rival_peaks(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Whether another peak may be higher than the one at x, or at each x.
+
+    With few rows or groups, a variance that is within a few standard errors of zero can have one peak there and
+    another inside, and a variance and a dispersion can each explain the same outliers. A zero that is not last on
+    its block's diagonal can hide a correlation worth having.
+    """
+    structure, n = surface.structure, surface.problem.design.n
+    if not surface.on_boundary.any() or n > _MANY_ROWS:
+        return np.zeros(x.shape[:-1], bool)
+    if n < FEW_ROWS and structure.n_theta and _dispersion(surface).any():
+        return np.ones(x.shape[:-1], bool)
+    if n < SOME_ROWS or min(structure.levels, default=_FEW_GROUPS) < _FEW_GROUPS:
+        reach = (4.0 if n < FEW_ROWS else 2.0) ** 2 * np.diag(np.linalg.inv(hessian))
+        return np.asarray((surface.on_boundary & ~(x * x > reach)).any(axis=-1))
+    column, first = structure.effects.theta_column, x.shape[-1] - structure.n_theta
+    leading = structure.diagonal & (np.bincount(column)[column] > 1)
+    return np.asarray((negligible(surface, x, hessian)[..., first:] & leading).any(axis=-1))
+
+
+def _from_own_start(surface: Surface) -> Optimum:
+    x = surface.start()
+    guess = surface.rough_hessian(x)
+    return polish(surface, x if guess is None else descend_from(surface, x, guess, surface.free)[0], guess)
+
+
+def _rank(surface: Surface, optimum: Optimum) -> tuple[bool, float]:
+    """An optimum that is sound comes before one that is not. Laplace has false peaks at huge variances."""
+    return not optimum.converged or surface.runs_away(optimum.x), optimum.value
+
+
+def _dispersion(surface: Surface) -> np.ndarray:
+    """Which entry of x, if any, is a count family's dispersion."""
+    return np.asarray(surface.on_boundary & ~surface.in_theta)
+
+
+def _with_theta(surface: Surface, base: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """`base` with another θ, and with a dispersion that is clear of its boundary."""
+    x = np.where(surface.on_boundary & (np.abs(base) < 0.1), 0.5, base)
+    x[surface.in_theta] = theta
+    return x
+
+
+def _other_variances(surface: Surface, base: np.ndarray) -> list[np.ndarray]:
+    """Variances near zero, large, large with strong correlations of either sign, and in place of a dispersion."""
+    structure, dispersion = surface.structure, _dispersion(surface)
+    thetas = [sd * structure.diagonal for sd in surface.restart_sds[: None if structure.n_theta else 1]]
+    if not structure.diagonal.all():
+        sds = np.where(structure.is_intercept, 1.0, 0.2)
+        thetas += [np.where(structure.diagonal, sds, sign) for sign in (1.0, -1.0)]
+    starts = [_with_theta(surface, base, theta) for theta in thetas]
+    if dispersion.any() and structure.n_theta:
+        starts.append(np.where(dispersion, _NEAR_ZERO, _with_theta(surface, base, 1.0 * structure.diagonal)))
+    return starts
+
+
+def _random_variances(surface: Surface, base: np.ndarray) -> list[np.ndarray]:
+    """A fixed set of random θ, and each effect large on its own."""
+    diagonal = surface.structure.diagonal
+    if len(diagonal) < 2:
+        return []
+    random = np.random.default_rng(0).normal(size=(_RANDOM_STARTS, len(diagonal)))
+    random *= np.geomspace(0.5, 2 * np.sqrt(surface.restart_sds[-1]), _RANDOM_STARTS)[:, None]
+    alone = np.where(np.diag(diagonal)[diagonal], 1.5, _NEAR_ZERO * diagonal)
+    return [_with_theta(surface, base, theta) for theta in (*random, *alone)]
+
+
+def _nested_optima(surface: Surface, hessian: np.ndarray) -> list[np.ndarray]:
+    """The optima without each random effect and each fixed column, from which a search would also start this model."""
+    effects, start = surface.structure.effects, surface.start()
+    each, dropped = np.arange(len(effects.pairs))[:, None], np.flatnonzero(surface.active)[-_MOST_DROPPED_COLUMNS:]
+    if not len(each):
+        return []
+    active = np.tile(surface.active, (len(each) + len(dropped), 1))
+    active[len(each) + np.arange(len(dropped)), dropped] = False
+    free = surface.free_for(active)
+    free[: len(each), surface.in_theta] = (effects.theta_row != each) & (effects.theta_column != each)
+    limits = (100 * _ROUGHLY, _ROUGHLY, 30 + 2 * len(start))
+    batch = surface.descend(active, free, start * free, start * free, hessian + surface.metric(start), limits)
+    found = batch.x[np.isfinite(batch.outcome[:, 0])]
+    return list(np.where(surface.on_boundary & (np.abs(found) < _NEAR_ZERO), _NEAR_ZERO, found))
