@@ -137,6 +137,22 @@ def test_one_category_that_runs_away_is_not_ranked_on_its_false_peak():
 
 def test_a_slice_of_the_campaign():
     several_peaks = [36, 127, 128, 133, 187, 270, 342, 478, 546, 581, 809, 924, 1493, 1945]
-    several_peaks += [5226, 5348, 5574, 5654, 8068, 9076, 9185, 10062]
+    several_peaks += [1049, 1489, 5226, 5348, 5574, 5654, 8068, 9076, 9185, 10062]
     counts, faults = campaign.run([*several_peaks, *range(2000, 2040)])
     assert (faults, counts["searches"] > 30) == ([], True)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "ordinal", "multinomial"])
+@pytest.mark.parametrize("empty", ["a", "c"])
+def test_rows_under_a_separated_model_are_their_lone_fits(family, empty):
+    rng, n = np.random.default_rng(3), 900
+    g, f, (x, z) = rng.integers(30, size=n), rng.choice(list("abc"), n), rng.normal(size=(2, n))
+    latent = 0.5 * x + 0.8 * rng.normal(size=30)[g] + rng.logistic(size=n) - 50 * (f == empty)
+    data = pd.DataFrame(
+        {"y": np.digitize(latent, [0] if family == "binomial" else [0, 1]), "x": x, "z": z, "f": f, "g": g}
+    )
+    table = ms.select("y ~ x*f + z + (1 | g)", data, family, backend="laplace").table
+    assert (table.status == "separated").tolist() == table.formula.str.contains("f").tolist()
+    for row in table.itertuples():
+        alone = ms.fit(row.formula, data, family, backend="laplace")
+        assert (alone.status, alone.note, alone.loglik) == (row.status, row.note, pytest.approx(row.loglik, abs=1e-4))

@@ -122,6 +122,10 @@ class Problem:
             self._blocks[key] = tuple(blocks)
         return self._blocks[key]
 
+    def n_effects(self, model: Model) -> int:
+        """The random effects over all blocks, each of which has a variance."""
+        return sum(block.size for block in self.blocks(model))
+
     def n_params(self, model: Model) -> int:
         """Every coefficient, threshold, variance, correlation and dispersion, and no aliased column."""
         family, key = self.families[model.family], (model.formula.bars, model.family)
@@ -131,6 +135,15 @@ class Problem:
 
     def coefficient_names(self, model: Model) -> list[str]:
         return self._names(model, self.columns(model), range(len(self.families[model.family].logits)))
+
+    def coefficient_terms(self, model: Model) -> list[Term]:
+        """The term of each coefficient."""
+        return [column.term for column in self.columns(model)] * len(self.families[model.family].logits)
+
+    def separated_terms(self, model: Model, separated: Sequence[int]) -> list[Term]:
+        """The terms, other than the intercept, that the rows `separated` of an estimate's `vcov` belong to."""
+        terms = self.coefficient_terms(model)
+        return [term for term in dict.fromkeys(terms[at] for at in separated if at < len(terms)) if term]
 
     def effect_names(self, model: Model, block: Block) -> list[str]:
         return self._names(model, block.columns, block.logits)

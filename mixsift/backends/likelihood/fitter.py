@@ -1,34 +1,44 @@
 """Fits and scores the models of one problem by maximum likelihood."""
 
+import functools
 import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
-from mixsift.backends.likelihood.optimiser import (
-    descend_from,
-    polish,
-)
-from mixsift.backends.likelihood.peaks import FEW_ROWS, SOME_ROWS, minimise
+from mixsift.backends.likelihood.optimiser import descend_from, polish
+from mixsift.backends.likelihood.peaks import FEW_ROWS, SOME_ROWS, has_rival_peaks, is_sound, minimise, rank_of
 from mixsift.backends.likelihood.relatives import fit_relatives
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.separation import separating_directions
 from mixsift.backends.likelihood.surface import Optimum, Surface
 from mixsift.backends.likelihood.verdict import boundary_notes, judged
 from mixsift.backends.likelihood.workbench import Workbench
+from mixsift.backends.notes import separation_note
 from mixsift.backends.problem import Model
 from mixsift.backends.protocol import Estimate, Score
 from mixsift.errors import MixsiftError
+from mixsift.formulas.terms import Term
 
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
 
 
+class _Anchor(NamedTuple):
+    optimum: Optimum
+    vouches: bool = False
+    """Whether its candidates can be troubled by nothing but a boundary, or by the separation that it has itself."""
+    separated: frozenset[Term] = frozenset()
+    """The terms with no finite estimate. A candidate that has them all is separated in the same way."""
+
+
 class LikelihoodFitter:
-    """Each candidate starts from its *anchor*: the model with its random part and every fixed term.
+    """Each candidate starts from its *anchor*: the model with its random part and every fixed term, less any
+    separated terms that the candidate lacks.
 
     A candidate's score therefore does not depend on the order of the search. Most are finished in
     compiled code; one whose optimum is in doubt gets the full care of a lone fit, and
@@ -37,9 +47,7 @@ class LikelihoodFitter:
 
     def __init__(self, bench: Workbench, points: int = 1) -> None:
         self.bench, self.problem, self.points = bench, bench.problem, points
-        self._anchors: dict[Model, Optimum] = {}
-        self._few_rows = self.problem.design.n < FEW_ROWS
-        self._sound: dict[Model, bool] = {}
+        self._anchors: dict[Model, _Anchor] = {}
         self._locks: defaultdict[Model, threading.Lock] = defaultdict(threading.Lock)
 
     def __reduce__(self) -> tuple[type, tuple[Workbench, int]]:
@@ -67,48 +75,68 @@ class LikelihoodFitter:
             return GaussianSurface(self.bench, model, self.problem.reml)
         return RowSurface(self.bench, model, self.points)
 
-    def anchor_of(self, model: Model) -> Model:
+    def _fullest(self, model: Model) -> Model:
         return Model(model.formula._replace(fixed=self.problem.design.formula.fixed), model.family)
 
-    def anchor(self, surface: Surface) -> Optimum:
-        """The optimum of an anchor's surface, found once."""
-        with self._locks[surface.model]:
-            if surface.model not in self._anchors:
+    def _anchor(self, model: Model, surface: Surface | None = None) -> _Anchor:
+        """An anchor's fit, made once. A caller that has the model's `surface` saves building another."""
+        with self._locks[model]:
+            if model not in self._anchors:
+                surface = surface or self.surface(model)
                 found = optimum_of(surface)
-                self._sound[surface.model] = self.problem.search and _is_sound(surface, found)
-                self._anchors[surface.model] = found
+                self._anchors[model] = _examined(surface, found) if self.problem.search else _Anchor(found)
                 surface.forget()  # The batch that fits the anchor must start as the others do.
-            return self._anchors[surface.model]
+            return self._anchors[model]
+
+    def _anchor_of(self, model: Model) -> Model:
+        anchor, own = self._fullest(model), model.formula.fixed
+        while anchor != model and (lacking := self._anchor(anchor).separated.difference(own)):
+            kept = (term for term in anchor.formula.fixed if term in own or not any(map(set(term).issuperset, lacking)))
+            anchor = Model(anchor.formula._replace(fixed=tuple(kept)), model.family)
+        return anchor
 
     def approximate(self, model: Model) -> tuple[Surface, Optimum]:
         """The optimum to the search's tolerance, with the anchor's Hessian, where the anchor can start it."""
         return self._warm(model) or self._cold(model)
 
     def locate(self, model: Model) -> tuple[Surface, Optimum]:
-        """A surface for `model`, and the better of the optima from its own start and from its anchor."""
+        """A surface for `model`, and the best of the optima from its own start and from its relatives."""
         surface, found = self._cold(model)
-        warm = self._warm(model) if surface.on_boundary.any() and not self._few_rows else None
-        if warm and warm[1].converged and warm[1].value < found.value - 1e-4:
-            found = optimum_of(surface, surface.pack(warm[0].estimate(warm[1])))
+        for other, optimum in self._relatives(surface, found):
+            if is_sound(other, optimum) and optimum.value < found.value - 1e-4:
+                start = surface.pack(embedded(other.estimate(optimum), other.model, surface))
+                found = min(found, optimum_of(surface, start), key=functools.partial(rank_of, surface))
         return surface, found
+
+    def _relatives(self, surface: Surface, found: Optimum) -> list[tuple[Surface, Optimum]]:
+        """Fits that may lie on a higher peak: with few rows, those without one random term; else the anchor's."""
+        model, bars = surface.model, surface.model.formula.bars
+        if self.problem.design.n >= FEW_ROWS:
+            warm = self._warm(model) if surface.on_boundary.any() else None
+            return [warm] if warm else []
+        if len(bars) < 2 or not has_rival_peaks(surface, found.x, found.hessian):
+            return []
+        fewer = itertools.combinations(bars, len(bars) - 1)
+        return [self._cold(Model(model.formula._replace(bars=each), model.family)) for each in fewer]
 
     def _cold(self, model: Model) -> tuple[Surface, Optimum]:
         surface = self.surface(model)
-        return surface, self.anchor(surface) if model == self.anchor_of(model) else optimum_of(surface)
+        return surface, self._anchor(model, surface).optimum if model == self._fullest(model) else optimum_of(surface)
 
     def _warm(self, model: Model) -> tuple[Surface, Optimum] | None:
-        if not self.problem.search or model == self.anchor_of(model):
+        if not self.problem.search or model == self._fullest(model):
             return None
         try:
-            surface = self.surface(self.anchor_of(model))
-            anchor, active = self.anchor(surface), self._active(surface, [model])
+            surface = self.surface(self._anchor_of(model))
+            anchor, active = self._anchor(surface.model, surface), self._active(surface, [model])
         except _FAULTS:
             return None
-        if active is None or not _is_clean(anchor):
+        if active is None or not _can_start_others(anchor):
             return None
-        (x,), (value,), (settled,) = fit_relatives(surface, anchor, active)
+        optimum = anchor.optimum
+        (x,), (value,), (settled,) = fit_relatives(surface, optimum, active)
         surface = surface.within(model, active[0])
-        return surface, anchor._replace(x=x, value=value) if settled else optimum_of(surface, x, anchor.hessian)
+        return surface, optimum._replace(x=x, value=value) if settled else optimum_of(surface, x, optimum.hessian)
 
     def estimate(self, model: Model) -> Estimate:
         try:
@@ -132,26 +160,53 @@ class LikelihoodFitter:
     def _score_related(self, models: list[Model]) -> list[Score]:
         """Models that differ in fixed terms only."""
         try:
-            surface = self.surface(self.anchor_of(models[0]))
-            anchor = self.anchor(surface)
+            surface = self.surface(self._fullest(models[0]))
+            if not self._anchor(surface.model, surface).separated:
+                return self._score_from(surface, models)
+            by_anchor, scores = defaultdict(list), dict[Model, Score]()
+            for model in models:
+                by_anchor[self._anchor_of(model)].append(model)
+            for anchor, members in by_anchor.items():
+                found = (
+                    [self._score_alone(anchor)]
+                    if members == [anchor]
+                    else self._score_from(self.surface(anchor), members)
+                )
+                scores.update(zip(members, found, strict=True))
+            return [scores[model] for model in models]
         except _FAULTS:
             return [self._score_alone(model) for model in models]
-        if not _is_clean(anchor):
+
+    def _score_from(self, surface: Surface, models: list[Model]) -> list[Score]:
+        """Models whose anchor is the surface's model."""
+        anchor = self._anchor(surface.model, surface)
+        if not _can_start_others(anchor):
             return [self._score_alone(model) for model in models]
         active = self._active(surface, models)
         if active is None:
             inside = [surface.places(model) is not None for model in models]
-            warm = iter(self._score_related(list(itertools.compress(models, inside))) if any(inside) else ())
+            warm = iter(self._score_from(surface, list(itertools.compress(models, inside))) if any(inside) else ())
             return [
                 next(warm) if within else self._score_alone(model) for model, within in zip(models, inside, strict=True)
             ]
-        x, values, settled = fit_relatives(surface, anchor, active)
-        settled &= self._sound[surface.model]
+        x, values, settled = fit_relatives(surface, anchor.optimum, active)
+        settled &= anchor.vouches
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
-        for index in np.flatnonzero(settled & (surface.on_boundary & (x == 0)).any(axis=1)):
-            scores[index] = Score(scores[index].loglik, "singular", "; ".join(boundary_notes(surface, x[index])))
+        flagged = (surface.on_boundary & (x == 0)).any(axis=1) | bool(anchor.separated)
+        status, separation = "singular", []
+        if anchor.separated:
+            status, separation = (
+                "separated",
+                [separation_note(term for term in surface.model.formula.fixed if term in anchor.separated)],
+            )
+        for index in np.flatnonzero(settled & flagged):
+            scores[index] = Score(
+                scores[index].loglik, status, "; ".join(separation + boundary_notes(surface, x[index]))
+            )
         for index in np.flatnonzero(~settled):
-            scores[index] = self._score_carefully(surface.within(models[index], active[index]), x[index], anchor)
+            scores[index] = self._score_carefully(
+                surface.within(models[index], active[index]), x[index], anchor.optimum
+            )
         return scores
 
     def _active(self, surface: Surface, models: Sequence[Model]) -> np.ndarray | None:
@@ -183,7 +238,7 @@ def optimum_of(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray 
     """Minimise a surface, reaching quadrature by way of Laplace, and look for separation."""
     if x is None and isinstance(surface, RowSurface) and surface.kernel is not surface.laplace:
         staged = minimise(surface.with_points(1))
-        if staged.converged and not surface.runs_away(staged.x):
+        if is_sound(surface, staged):
             guess = staged.hessian
             x = descend_from(surface, staged.x, guess, surface.free)[0]
     return _with_separation(surface, minimise(surface, x, guess))
@@ -195,15 +250,18 @@ def _with_separation(surface: Surface, found: Optimum) -> Optimum:
     )
 
 
-def _is_clean(optimum: Optimum) -> bool:
-    """Whether other models can start from it."""
-    return optimum.converged and optimum.directions is None
+def _can_start_others(anchor: _Anchor) -> bool:
+    return anchor.optimum.converged and (anchor.optimum.directions is None or anchor.vouches)
 
 
-def _is_sound(surface: Surface, anchor: Optimum) -> bool:
-    """Whether the anchor is ok or merely on a boundary, so that only a boundary can trouble its candidates."""
+def _examined(surface: Surface, optimum: Optimum) -> _Anchor:
     try:
-        estimate = judged(surface, anchor)
+        estimate = judged(surface, optimum)
     except MixsiftError:
-        return False
-    return estimate.status == "ok" or ((not estimate.separated) and bool((surface.on_boundary & (anchor.x == 0)).any()))
+        return _Anchor(optimum)
+    if surface.runs_away(optimum.x):
+        return _Anchor(optimum)
+    if estimate.separated:
+        terms = frozenset(surface.problem.separated_terms(surface.model, estimate.separated))
+        return _Anchor(optimum, bool(terms), terms)
+    return _Anchor(optimum, estimate.status == "ok" or bool((surface.on_boundary & (optimum.x == 0)).any()))

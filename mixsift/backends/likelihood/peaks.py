@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from mixsift.backends.likelihood.kernels.descent import Batch
 from mixsift.backends.likelihood.optimiser import descend_from, negligible, polish
 from mixsift.backends.likelihood.surface import Optimum, Surface
 
@@ -15,26 +16,40 @@ _FEW_GROUPS, _MANY_ROWS = 12, 50_000
 _NEAR_ZERO = 0.02
 _ROUGHLY = 1e-5
 """The fall that may remain after a restart, which is polished only if it is promising."""
+_SAME_PEAK = 1e-4
 _RANDOM_STARTS, _MOST_DROPPED_COLUMNS = 12, 12
 
 
 def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
     """The best optimum from x, or from the surface's own start, and from other starts if it is in doubt."""
-    rank = functools.partial(_rank, surface)
+    rank = functools.partial(rank_of, surface)
     best = _from_own_start(surface) if x is None else polish(surface, x, guess)
     if x is not None and rank(best)[0]:
         best = min(best, _from_own_start(surface), key=rank)
     if not (rank(best)[0] and surface.on_boundary.any()) and not has_rival_peaks(surface, best.x, best.hessian):
         return best
-    base = surface.start() if rank(best)[0] else best.x
-    starts = _other_variances(surface, base)
+    starts = _other_starts(surface, (surface.start() if rank(best)[0] else best.x)[None])[0]
     if surface.problem.design.n < FEW_ROWS:
-        starts += [*_random_variances(surface, base), *_nested_optima(surface, best.hessian)]
+        starts = np.vstack([starts, *_nested_optima(surface, best.hessian)])
     for start in starts:
         x, value, ended = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, _ROUGHLY)
-        if rank(best)[0] or ((value < best.value - 1e-4 or not ended) and not surface.runs_away(x)):
+        if rank(best)[0] or ((value < best.value - _SAME_PEAK or not ended) and not surface.runs_away(x)):
             best = min(best, polish(surface, x, best.hessian), key=rank)
     return best
+
+
+def is_only_peak(
+    surface: Surface, anchor: Optimum, active: np.ndarray, x: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """For each model, whose columns are a row of `active`, whether every restart leads back to its x."""
+    starts, alone = _other_starts(surface, x), np.ones(len(x), bool)
+    for which in range(starts.shape[1]):
+        if alone.any():
+            own, start = active[alone], starts[alone, which]
+            hessian = anchor.hessian + surface.metric(starts[0, which])
+            batch = _descend_roughly(surface, own, surface.free_for(own), start, hessian)
+            alone[alone] = np.abs(batch.outcome[:, 0] - values[alone]) < 10 * _SAME_PEAK
+    return alone
 
 
 def has_rival_peaks(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.ndarray:
@@ -63,9 +78,14 @@ def _from_own_start(surface: Surface) -> Optimum:
     return polish(surface, x if guess is None else descend_from(surface, x, guess, surface.free)[0], guess)
 
 
-def _rank(surface: Surface, optimum: Optimum) -> tuple[bool, float]:
-    """An optimum that is sound comes before one that is not. Laplace has false peaks at huge variances."""
-    return not optimum.converged or surface.runs_away(optimum.x), optimum.value
+def is_sound(surface: Surface, optimum: Optimum) -> bool:
+    """Whether it is a peak, and not one of the false ones that Laplace has at huge variances."""
+    return optimum.converged and not surface.runs_away(optimum.x)
+
+
+def rank_of(surface: Surface, optimum: Optimum) -> tuple[bool, float]:
+    """Smaller is better. An optimum that is sound comes before one that is not."""
+    return not is_sound(surface, optimum), optimum.value
 
 
 def _dispersion(surface: Surface) -> np.ndarray:
@@ -73,35 +93,39 @@ def _dispersion(surface: Surface) -> np.ndarray:
     return np.asarray(surface.on_boundary & ~surface.in_theta)
 
 
-def _with_theta(surface: Surface, base: np.ndarray, theta: np.ndarray) -> np.ndarray:
-    """`base` with another θ, and with a dispersion that is clear of its boundary."""
-    x = np.where(surface.on_boundary & (np.abs(base) < 0.1), 0.5, base)
-    x[surface.in_theta] = theta
-    return x
-
-
-def _other_variances(surface: Surface, base: np.ndarray) -> list[np.ndarray]:
-    """Variances near zero, large, large with strong correlations of either sign, and in place of a dispersion."""
-    structure, dispersion = surface.structure, _dispersion(surface)
-    thetas = [sd * structure.diagonal for sd in surface.restart_sds[: None if structure.n_theta else 1]]
-    if not structure.diagonal.all():
-        sds = np.where(structure.is_intercept, 1.0, 0.2)
-        thetas += [np.where(structure.diagonal, sds, sign) for sign in (1.0, -1.0)]
-    starts = [_with_theta(surface, base, theta) for theta in thetas]
-    if dispersion.any() and structure.n_theta:
-        starts.append(np.where(dispersion, _NEAR_ZERO, _with_theta(surface, base, 1.0 * structure.diagonal)))
+def _other_starts(surface: Surface, bases: np.ndarray) -> np.ndarray:
+    """(bases, starts, x): each base with each other θ, and with a variance in place of its dispersion."""
+    thetas, dispersion = _other_thetas(surface), _dispersion(surface)
+    swaps = bool(dispersion.any() and surface.structure.n_theta)
+    thetas += [1.0 * surface.structure.diagonal] * swaps
+    starts = np.where(dispersion & (np.abs(bases) < 0.1), 0.5, bases)[:, None].repeat(len(thetas), axis=1)
+    starts[..., surface.in_theta] = thetas
+    if swaps:
+        starts[:, -1, dispersion] = _NEAR_ZERO
     return starts
 
 
-def _random_variances(surface: Surface, base: np.ndarray) -> list[np.ndarray]:
-    """A fixed set of random θ, and each effect large on its own."""
-    diagonal = surface.structure.diagonal
-    if len(diagonal) < 2:
-        return []
-    random = np.random.default_rng(0).normal(size=(_RANDOM_STARTS, len(diagonal)))
-    random *= np.geomspace(0.5, 2 * np.sqrt(surface.restart_sds[-1]), _RANDOM_STARTS)[:, None]
-    alone = np.where(np.diag(diagonal)[diagonal], 1.5, _NEAR_ZERO * diagonal)
-    return [_with_theta(surface, base, theta) for theta in (*random, *alone)]
+def _other_thetas(surface: Surface) -> list[np.ndarray]:
+    """Variances near zero, large, and large with strong correlations of either sign.
+
+    With few rows, also a fixed set of random ones, and each effect large on its own.
+    """
+    structure, diagonal = surface.structure, surface.structure.diagonal
+    thetas = [sd * diagonal for sd in surface.restart_sds[: None if structure.n_theta else 1]]
+    if not diagonal.all():
+        thetas += [np.where(diagonal, np.where(structure.is_intercept, 1.0, 0.2), sign) for sign in (1.0, -1.0)]
+    if surface.problem.design.n < FEW_ROWS and structure.n_theta > 1:
+        sizes = np.geomspace(0.5, 2 * np.sqrt(surface.restart_sds[-1]), _RANDOM_STARTS)
+        thetas += list(sizes[:, None] * np.random.default_rng(0).normal(size=(len(sizes), structure.n_theta)))
+        thetas += list(np.where(np.diag(diagonal)[diagonal], 1.5, _NEAR_ZERO * diagonal))
+    return thetas
+
+
+def _descend_roughly(
+    surface: Surface, active: np.ndarray, free: np.ndarray, starts: np.ndarray, hessian: np.ndarray
+) -> Batch:
+    limits = (_ROUGHLY, 1e-2 * _ROUGHLY, 30 + 2 * free.shape[1])
+    return surface.descend(active, free, starts * free, starts * free, hessian, limits)
 
 
 def _nested_optima(surface: Surface, hessian: np.ndarray) -> list[np.ndarray]:
@@ -114,7 +138,6 @@ def _nested_optima(surface: Surface, hessian: np.ndarray) -> list[np.ndarray]:
     active[len(each) + np.arange(len(dropped)), dropped] = False
     free = surface.free_for(active)
     free[: len(each), surface.in_theta] = (effects.theta_row != each) & (effects.theta_column != each)
-    limits = (100 * _ROUGHLY, _ROUGHLY, 30 + 2 * len(start))
-    batch = surface.descend(active, free, start * free, start * free, hessian + surface.metric(start), limits)
+    batch = _descend_roughly(surface, active, free, start, hessian + surface.metric(start))
     found = batch.x[np.isfinite(batch.outcome[:, 0])]
     return list(np.where(surface.on_boundary & (np.abs(found) < _NEAR_ZERO), _NEAR_ZERO, found))

@@ -10,13 +10,14 @@ from mixsift.backends.likelihood.optimiser import (
     negligible,
     whitening,
 )
-from mixsift.backends.likelihood.peaks import has_rival_peaks
+from mixsift.backends.likelihood.peaks import has_rival_peaks, is_only_peak
 from mixsift.backends.likelihood.surface import Optimum, Surface
 
 SEARCH_LIMITS = (1e-6, 1e-7, 40)
 """For a candidate: the fall in log-likelihood that may remain, the precision of modes, and the most evaluations."""
 _TRUSTED_EVALUATIONS = 15
 """A candidate that needs more is so unlike its anchor that the anchor's curvature may hide a remaining fall."""
+_LEVEL_SLOPE = 1e-5
 
 
 class Relatives(NamedTuple):
@@ -36,7 +37,6 @@ def fit_relatives(surface: Surface, anchor: Optimum, active: np.ndarray) -> Rela
         steps = np.linalg.solve(anchor.hessian, gradients.T).T
         centres = centres - steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)
     found = _descend(surface, anchor, active, centres)
-    found.settled[has_rival_peaks(surface, found.x, anchor.hessian)] = False
     near_boundary = surface.on_boundary & (np.diag(anchor.hessian) * found.x**2 < 1)
     doubtful = np.flatnonzero(found.settled & near_boundary.any(axis=1))
     for _ in range(2):
@@ -49,6 +49,11 @@ def fit_relatives(surface: Surface, anchor: Optimum, active: np.ndarray) -> Rela
             found.x[doubtful], found.values[doubtful], found.settled[doubtful] = again
             doubtful = doubtful[again.settled]
     found.settled[doubtful] = False
+    rivalled = found.settled & has_rival_peaks(surface, found.x, anchor.hessian)
+    if rivalled.any():
+        found.settled[rivalled] = is_only_peak(
+            surface, anchor, active[rivalled], found.x[rivalled], found.values[rivalled]
+        )
     return found
 
 
@@ -57,6 +62,9 @@ def _descend(surface: Surface, anchor: Optimum, active: np.ndarray, centres: np.
     batch = surface.descend(active, free, np.zeros(free.shape), centres, anchor.hessian, SEARCH_LIMITS)
     values, fall, evaluations = batch.outcome.T
     met = (fall < SEARCH_LIMITS[0]) & (evaluations <= _TRUSTED_EVALUATIONS)
+    if anchor.directions is not None:
+        # Along a separating move the anchor has no curvature, and one long step can teach the optimiser far too much.
+        met &= np.abs(batch.gradient * free @ anchor.directions).max(axis=1) < _LEVEL_SLOPE
     return Relatives(batch.x, values - np.where(met, fall, 0), met)
 
 

@@ -5,14 +5,13 @@ import dataclasses
 import numpy as np
 
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
-from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.surface import Optimum, Surface
+from mixsift.backends.notes import EXACT_EFFECTS, EXACT_FIT, NOT_CONVERGED, groups_of, separation_note, singular_note
 from mixsift.backends.protocol import Estimate
-from mixsift.errors import MixsiftError, listing
-from mixsift.formulas.terms import term_name
+from mixsift.errors import MixsiftError
 
 _DENSE_ROWS = 400
-_EXACT_FIT = 1e-11
+_ROUNDING = 1e-11
 _UNIDENTIFIED = 1e-4
 
 
@@ -24,11 +23,10 @@ def judged(surface: Surface, optimum: Optimum) -> Estimate:
     if surface.runs_away(optimum.x):
         everything = tuple(range(len(estimate.vcov)))
         estimate = dataclasses.replace(estimate, vcov=estimate.vcov * np.nan, separated=everything)
-        names = listing(dict.fromkeys(":".join(block.group) for block in surface.structure.blocks))
+        names = groups_of(surface.structure.blocks)
         notes.insert(0, f"separation: the outcome hardly varies within {names}, so no estimate is reliable")
     elif estimate.separated:
-        terms = listing(_separated_terms(surface, estimate))
-        notes.insert(0, f"separation: the data give no finite estimate for {terms}")
+        notes.insert(0, separation_note(surface.problem.separated_terms(surface.model, estimate.separated)))
     elif not singular and _unidentified(surface, optimum):
         notes.append("the data cannot tell the variance parameters apart, so other values of them fit equally well")
     status = "separated" if estimate.separated else "singular" if notes else "ok"
@@ -41,8 +39,7 @@ def boundary_notes(surface: Surface, x: np.ndarray) -> list[str]:
     zero_theta = surface.theta(at_zero)
     if zero_theta.any():
         blocks = zip(structure.blocks, structure.placed, strict=True)
-        groups = dict.fromkeys(":".join(block.group) for block, placed in blocks if zero_theta[placed.theta].any())
-        notes.append(f"a variance of {listing(groups)} is zero or a correlation is ±1")
+        notes.append(singular_note(block for block, placed in blocks if zero_theta[placed.theta].any()))
     if at_zero.sum() > zero_theta.sum():
         notes.append(surface.problem.families[surface.model.family].boundary)
     return notes
@@ -55,17 +52,17 @@ def _require_optimum(surface: Surface, optimum: Optimum) -> None:
             raise MixsiftError(
                 f"The model's effects can fit all {n:,} rows exactly, which leaves no residual variance."
             )
-        if not optimum.value < np.inf or not surface.triangle(optimum.x)[-1, -1] > _EXACT_FIT * np.sqrt(n):
-            raise MixsiftError("The model fits the response exactly, so its likelihood has no maximum.")
+        if not optimum.value < np.inf or not surface.triangle(optimum.x)[-1, -1] > _ROUNDING * np.sqrt(n):
+            raise MixsiftError(EXACT_FIT)
         if not optimum.converged and np.abs(optimum.x).max(initial=0) > 1e4:
-            raise MixsiftError("The random effects fit the response exactly, so the residual variance goes to zero.")
+            raise MixsiftError(EXACT_EFFECTS)
     if (surface.points == 1 or not optimum.converged) and surface.runs_away(optimum.x):
         raise MixsiftError(
             "The random effects predict nearly every outcome, so their variance grows beyond where the likelihood "
             "can be approximated. Fit a simpler model, or use backend='pymc'."
         )
     if not optimum.converged:
-        raise MixsiftError("The optimiser did not converge.")
+        raise MixsiftError(NOT_CONVERGED)
 
 
 def _spans_the_rows(surface: GaussianSurface) -> bool:
@@ -82,13 +79,6 @@ def _spans_the_rows(surface: GaussianSurface) -> bool:
         member = group.codes == np.arange(len(group.levels))[:, None]
         rows += [member * z / np.abs(z).max() for z in design.rows(block.columns)]
     return bool(np.linalg.matrix_rank(np.vstack(rows)) == design.n)
-
-
-def _separated_terms(surface: Surface, estimate: Estimate) -> list[str]:
-    assert isinstance(surface, RowSurface)
-    terms = [column.term for column in surface.problem.columns(surface.model)] * len(surface.family.logits)
-    named = dict.fromkeys(terms[index] for index in estimate.separated if index < len(terms) and terms[index])
-    return [term_name(term) for term in named] or ["the intercept"]
 
 
 def _unidentified(surface: Surface, optimum: Optimum) -> bool:

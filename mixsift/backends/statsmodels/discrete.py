@@ -16,11 +16,11 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from mixsift import limits
+from mixsift.backends.notes import NOT_CONVERGED, separation_note
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Estimate
 from mixsift.backends.statsmodels.columns import orthogonal
-from mixsift.errors import MixsiftError, listing
-from mixsift.formulas.terms import term_name
+from mixsift.errors import MixsiftError
 
 _BINOMIAL_LINKS = {"logit": families.links.Logit, "probit": families.links.Probit, "cloglog": families.links.CLogLog}
 _LATENT = {"logit": "logit", "probit": "probit", "cloglog": stats.gumbel_l}
@@ -59,9 +59,7 @@ def fit_discrete(problem: Problem, model: Model) -> Estimate:
         estimate = _counts(y, x, offset, family.kind, back, family.boundary)
     if not estimate.separated:
         return estimate
-    terms = [column.term for column in problem.columns(model)] * len(family.logits)
-    named = dict.fromkeys(term_name(terms[at]) for at in estimate.separated if at < len(terms) and terms[at])
-    note = f"separation: the data give no finite estimate for {listing(named) or 'the intercept'}"
+    note = separation_note(problem.separated_terms(model, estimate.separated))
     return dataclasses.replace(estimate, status="separated", note=note)
 
 
@@ -147,7 +145,7 @@ def _maximise(fitted: Any, start: np.ndarray, held: int = 0) -> _Optimum:
             break
         params, loglik = better, fitted.loglike(better)
     if not gain < _GAIN_ACCEPTED or not np.isfinite(loglik):
-        raise MixsiftError("The optimiser did not converge.")
+        raise MixsiftError(NOT_CONVERGED)
     return _Optimum(float(loglik), params[held:], information)
 
 

@@ -8,6 +8,7 @@ from statsmodels.regression.linear_model import OLS
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, VCSpec
 
 from mixsift import limits
+from mixsift.backends.notes import EXACT_EFFECTS, EXACT_FIT, NOT_CONVERGED, singular_note
 from mixsift.backends.problem import Block, Model, Problem
 from mixsift.backends.protocol import Estimate
 from mixsift.backends.statsmodels.columns import orthogonal
@@ -79,22 +80,21 @@ def fit_linear(problem: Problem, model: Model) -> Estimate:
     residuals = y - x @ least_squares
     unit = np.sqrt(np.mean(residuals**2))
     if not unit > 1e-11 * y.std():
-        raise MixsiftError("The model fits the response exactly, so its likelihood has no maximum.")
+        raise MixsiftError(EXACT_FIT)
     scaled = residuals / unit
     found = _mixed(problem, model, scaled, x, roots) if model.formula.bars else _single_level(scaled, x, problem.reml)
     loglik = found.loglik + np.log(roots).sum() - design.n * np.log(unit)
     if problem.reml:
         loglik += np.linalg.slogdet(back * unit)[1]
-    groups = listing(dict.fromkeys(":".join(block.group) for block in found.deficient))
     return Estimate(
         float(loglik),
         back @ (least_squares + unit * found.coef),
         unit**2 * back @ found.vcov @ back.T,
         np.array([unit * np.sqrt(found.variance)]),
         tuple(unit * factor for factor in found.factors),
-        status="singular" if groups else "ok",
-        note=f"a variance of {groups} is zero or a correlation is ±1" if groups else "",
-        singular=bool(groups),
+        status="singular" if found.deficient else "ok",
+        note=singular_note(found.deficient) if found.deficient else "",
+        singular=bool(found.deficient),
     )
 
 
@@ -160,7 +160,7 @@ def _maximise(mixed: MixedLM, reml: bool) -> MixedLMParams:
     start = np.r_[np.eye(mixed.k_re)[lower], np.ones(mixed.k_vc)]
     found = min((minimize(objective, size * start, jac=True, tol=1e-4) for size in _STARTS), key=lambda each: each.fun)
     if not (np.isfinite(found.fun) and found.jac @ found.hess_inv @ found.jac < _GAIN_ACCEPTED):
-        raise MixsiftError("The optimiser did not converge.")
+        raise MixsiftError(NOT_CONVERGED)
     if np.abs(found.x).max() > _RUNAWAY:
-        raise MixsiftError("The random effects fit the response exactly, so the residual variance goes to zero.")
+        raise MixsiftError(EXACT_EFFECTS)
     return unpacked(found.x)
