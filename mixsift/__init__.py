@@ -13,7 +13,7 @@ _HOMES = {
     "Estimate": "backends.protocol",
     "Fit": "inference.fit",
     "Fitter": "backends.protocol",
-    "Ladder": "selection.ladder",
+    "Ladder": "selection.ladder_result",
     "Laplace": "backends.likelihood.backends",
     "MixsiftError": "errors",
     "Model": "backends.problem",
@@ -57,8 +57,8 @@ if TYPE_CHECKING:
     from mixsift.inference.fit import Fit as Fit
     from mixsift.inference.fitting import fit as fit
     from mixsift.results import load as load
-    from mixsift.selection.ladder import Ladder as Ladder
     from mixsift.selection.ladder import build_up as build_up
+    from mixsift.selection.ladder_result import Ladder as Ladder
     from mixsift.selection.result import Selection as Selection
     from mixsift.selection.search import select as select
 

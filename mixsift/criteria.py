@@ -39,6 +39,29 @@ def score(criterion: str, loglik: Any, n_params: Any, n: float) -> Any:
     return -2 * loglik + PENALTIES[criterion](n_params, n)
 
 
+class Scored:
+    """Gives every criterion to a fit that has `loglik`, `n_params` and `_sample_size`."""
+
+    def _criterion(self: Any, name: str) -> float:
+        return float(score(name, self.loglik, self.n_params, self._sample_size))
+
+    @property
+    def aic(self) -> float:
+        return self._criterion("aic")
+
+    @property
+    def aicc(self) -> float:
+        return self._criterion("aicc")
+
+    @property
+    def bic(self) -> float:
+        return self._criterion("bic")
+
+    @property
+    def hqic(self) -> float:
+        return self._criterion("hqic")
+
+
 def ranked(columns: dict[str, Any], criterion: str, n: float) -> tuple[pd.DataFrame, np.ndarray]:
     """The table of a search, best first, and the candidate in each of its rows.
 

@@ -11,7 +11,7 @@ from mixsift.storage import archive
 KINDS = {
     "fit": "mixsift.inference.fit:Fit",
     "selection": "mixsift.selection.result:Selection",
-    "ladder": "mixsift.selection.ladder:Ladder",
+    "ladder": "mixsift.selection.ladder_result:Ladder",
     "curve": "mixsift.curves.fit:CurveFit",
     "curve-selection": "mixsift.curves.ranking:CurveSelection",
     "curve-groups": "mixsift.curves.groups:GroupedCurves",

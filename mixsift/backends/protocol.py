@@ -55,6 +55,11 @@ class Estimate:
     """As in `Score`."""
 
     @property
+    def linear(self) -> np.ndarray:
+        """A new array of the parameters that `vcov` is the covariance of."""
+        return np.concatenate([self.coef, self.extra])[: len(self.vcov)]
+
+    @property
     def score(self) -> Score:
         return Score(self.loglik, self.status, self.note, self.columns)
 

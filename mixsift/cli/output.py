@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from mixsift import __version__
+from mixsift.arguments import share
 from mixsift.cli.inputs import Options
 from mixsift.errors import MixsiftError, unknown
 from mixsift.report.document import Section, flat
@@ -58,8 +59,7 @@ def check_requests(options: Options) -> None:
         if name in options and needed not in options:
             raise MixsiftError(f"--{name} needs --{needed}.")
     for name in ("level", "confidence_set", "significant"):
-        if not 0 < options.get(name, 0.5) < 1:
-            raise MixsiftError(f"{name}= must lie between 0 and 1, not {options[name]:g}.")
+        share(f"{name}=", options.get(name, 0.5))
 
 
 def deliver(outcome: Outcome, options: Options) -> None:

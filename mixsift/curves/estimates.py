@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mixsift import criteria
+from mixsift.arguments import tail_of
+from mixsift.criteria import Scored
 from mixsift.curves import algebra
 from mixsift.curves.form import Columns, finite
 from mixsift.curves.losses import LOSSES
@@ -21,7 +22,7 @@ from mixsift.formulas.variables import Variables, columns_used, complete_rows
 _INTERVALS = ("confidence", "prediction")
 
 
-class CurveEstimates:
+class CurveEstimates(Scored):
     """`params`, `se` and `vcov` are in the parameters and units of the user's equation."""
 
     def __init__(self, specification: Specification, sample: Sample, solution: Solution) -> None:
@@ -111,13 +112,9 @@ class CurveEstimates:
         objective = max(self.objective, self.nobs * self.rows.rounding**self._loss.power)
         return float(self._loss.loglik(objective, self.nobs) + np.log(self.rows.scale).sum())
 
-    def _criterion(self, name: str) -> float:
-        return float(criteria.score(name, self.loglik, self.n_params, self.nobs))
-
-    aic = property(lambda self: self._criterion("aic"))
-    aicc = property(lambda self: self._criterion("aicc"))
-    bic = property(lambda self: self._criterion("bic"))
-    hqic = property(lambda self: self._criterion("hqic"))
+    @property
+    def _sample_size(self) -> float:
+        return self.nobs
 
     @cached_property
     def _root(self) -> np.ndarray:
@@ -140,9 +137,7 @@ class CurveEstimates:
             return pd.DataFrame(self._root @ self._root.T, self._index, self._index.rename(None))
 
     def _quantile(self, level: float) -> float:
-        if not isinstance(level, float) or not 0 < level < 1:
-            raise MixsiftError(f"The level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-        return float(special.stdtrit(self.df_resid, 0.5 + level / 2))
+        return float(special.stdtrit(self.df_resid, 1 - tail_of(level)))
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Wald intervals on the t distribution, cut at the bounds."""

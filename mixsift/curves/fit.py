@@ -16,7 +16,6 @@ from mixsift.curves.specification import Sample, Specification, specify
 from mixsift.report.calls import Source, call
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.presentable import Account, Plot, Presentable
-from mixsift.report.text import Summary
 from mixsift.storage.saveable import Saveable
 
 BANDS = "The shaded 95% band is for the curve; dashed lines, drawn without weights only, are for a new observation."
@@ -59,9 +58,6 @@ class CurveFit(CurveEstimates, Presentable, Saveable):
                 "Use the curve only within the range of the data, choose a simpler one, or bound the parameter."
             )
         return [Section("Curve", [Facts(facts)]), Section("Parameters", parts)]
-
-    def summary(self) -> Summary:
-        return Summary.of(self.sections())
 
     def __repr__(self) -> str:
         return f"<CurveFit {self.equation!r}: {self.status}, objective {self.objective:.6g}, {self.nobs:,} rows>"

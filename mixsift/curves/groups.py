@@ -16,7 +16,6 @@ from mixsift.formulas.variables import complete_rows
 from mixsift.report.calls import Source, call
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.presentable import Account, Plot, Presentable
-from mixsift.report.text import Summary
 from mixsift.storage.saveable import Saveable
 
 _MEASURES = ("nobs", "objective", "sigma", "r_squared", "status", "note")
@@ -120,9 +119,6 @@ class GroupedCurves(Presentable, Saveable, Mapping[str, CurveFit]):
             Section("Groups", [Table(tables["groups"].rename_axis("group"))]),
             Section("Parameters", [Table(tables["parameters"]), "Intervals are 95% Wald intervals."]),
         ]
-
-    def summary(self) -> Summary:
-        return Summary.of(self.sections())
 
     def _plots(self) -> dict[str, Plot]:
         which = f"the first {plots.MOST_PANELS} groups" if len(self) > plots.MOST_PANELS else "each group"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, overload
 
 from mixsift import limits
+from mixsift.arguments import whole_number
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.bases import smoothed_variable, straightened
@@ -135,9 +136,7 @@ class Space(Sequence[Formula]):
         return found
 
     def _fixed_subsets(self, exclusive: list[list[Any]], together: list[list[Any]]) -> Subsets:
-        most = self.shape.max_terms
-        if most is not None and (most != int(most) or most < 0):
-            raise MixsiftError(f"max_terms must be a whole number from 0, not {most!r}.")
+        most = None if self.shape.max_terms is None else whole_number("max_terms", self.shape.max_terms, 0)
         sets = [frozenset(term) for term in self.terms]
         needs = [
             sum(1 << low for low, margin in enumerate(sets) if margin < term) * self.shape.marginality for term in sets
@@ -150,7 +149,7 @@ class Space(Sequence[Formula]):
                 for item in bits(members):
                     links[item] |= members & ~(1 << item)
         counted = sum(1 << index for index in range(len(sets)) if index not in self._lines)
-        return Subsets(needs, conflicts, counted, None if most is None else int(most))
+        return Subsets(needs, conflicts, counted, most)
 
     def _structures(
         self, kept: list[Any], exclusive: list[list[Any]], together: list[list[Any]]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mixsift.backends.bayes.draws import PosteriorEstimate
 from mixsift.backends.problem import Block
 from mixsift.errors import MixsiftError
 from mixsift.inference.estimates import Estimates
@@ -52,7 +53,7 @@ def compare(*fits: Estimates) -> pd.DataFrame:
     """
     if len(fits) < 2 or not all(isinstance(fit, Estimates) for fit in fits):
         raise MixsiftError("compare takes two or more fits, as in compare(smaller, larger).")
-    if any(hasattr(type(fit), "idata") or "idata" in vars(fit) for fit in fits):
+    if any(isinstance(fit.estimate, PosteriorEstimate) for fit in fits):
         raise MixsiftError("A posterior has no maximum likelihood to test. Rank such models by LOO with select.")
     ordered = sorted(fits, key=lambda fit: fit.n_params)
     tests = [LikelihoodRatio(np.nan, np.nan, np.nan, ""), *(_test(*pair) for pair in pairwise(ordered))]
@@ -65,7 +66,7 @@ def _test(smaller: Estimates, larger: Estimates) -> LikelihoodRatio:
     _require_same_data(smaller, larger)
     _require_same_method(smaller, larger)
     _require_nested(smaller, larger)
-    variances = [sum(block.size for block in fit.problem.blocks(fit.model)) for fit in (smaller, larger)]
+    variances = [fit.problem.n_effects(fit.model) for fit in (smaller, larger)]
     on_boundary = max(variances[1] - variances[0], 0) + (smaller.family != larger.family)
     test = likelihood_ratio(smaller.loglik, larger.loglik, larger.n_params - smaller.n_params, on_boundary)
     if np.isnan(test.statistic):

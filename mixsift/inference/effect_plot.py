@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mixsift.data.frames import label, labels
+from mixsift.data.frames import label
 from mixsift.errors import MixsiftError, listing, unknown
 from mixsift.formulas.variables import columns_used
+from mixsift.inference.grids import distinct_values
 from mixsift.report import plots
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def _values_of(fit: Fit, name: str) -> list[Any]:
     frame = fit.problem.design.frame
     if name not in frame:
         raise unknown("predictor", name, predictor_columns(fit))
-    distinct = frame[name].iloc[np.unique(labels(frame[name]).codes, return_index=True)[1]].tolist()
+    distinct = distinct_values(frame[name])
     if len(distinct) <= _MOST_LINES:
         return distinct
     if not pd.api.types.is_numeric_dtype(frame[name]):

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import tail_of
 from mixsift.data.frames import Labels, label
 from mixsift.errors import MixsiftError, unknown
 from mixsift.inference.comparison import spans
 from mixsift.inference.hypotheses import Coding
 from mixsift.inference.reference_grid import ReferenceGrid
-from mixsift.inference.wald import Wald, t_tests, tail_of
+from mixsift.inference.wald import Wald, t_tests
 
 Names = str | Sequence[str]
 _RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
@@ -28,8 +29,7 @@ class Effects(Wald):
         """Odds ratios for a logit link, per logit if nominal, or rate ratios for counts; not the intercept's."""
         if not self._ratio_name:
             raise MixsiftError(f"Ratios need a logit or log link, and the family is {self.family}. Use tidy().")
-        slopes = [bool(column.term) for column in self.problem.columns(self.model)] * len(self.likelihood.logits)
-        table = self.tidy(level, df=df).loc[slopes]
+        table = self.tidy(level, df=df).loc[self._is_slope]
         return _as_ratios(table).rename(columns={"ratio_lower": "lower", "ratio_upper": "upper"}).assign(p=table.p)
 
     def standardised(self, level: float = 0.95, *, df: str = "auto") -> pd.DataFrame:
@@ -54,11 +54,11 @@ class Effects(Wald):
             change = np.where(np.abs(change) > 1e-9, change, 0) * scales
         if self.family == "gaussian":
             change /= _moments(family.y, family.frequencies)[1]
-        coding, slopes = Coding(self), [bool(column.term) for column in self.problem.columns(self.model)]
+        coding = Coding(self)
         weights = np.zeros((len(columns), len(coding.columns)))
         weights[:, coding.kept] = change
         weights = coding.on_parameters(weights[[bool(column.term) for column in columns]])
-        return self._wald(weights, level, df).set_axis(self._names[slopes * len(family.logits)])
+        return self._wald(weights, level, df).set_axis(self._names[self._is_slope])
 
     def marginal_means(
         self,
@@ -202,7 +202,7 @@ class Effects(Wald):
             eta = parameters[:size].reshape(len(family.logits), -1) @ columns.T + offset
             return family.mean(eta, parameters[size:]).ravel()
 
-        centre = np.r_[self.estimate.coef, self.estimate.extra]
+        centre = self.estimate.linear
         steps = 1e-5 * np.nan_to_num(np.sqrt(np.diag(self.estimate.vcov)), nan=1)
         slopes = np.transpose([chances(centre + step) - chances(centre - step) for step in np.diag(steps)]) / (
             2 * steps

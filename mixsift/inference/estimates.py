@@ -5,13 +5,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from mixsift import criteria
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Backend, Estimate
+from mixsift.criteria import Scored
 from mixsift.families.base import Family
 
 
-class Estimates:
+class Estimates(Scored):
     """The part of a `Fit` that needs no further computing."""
 
     def __init__(self, problem: Problem, model: Model, estimate: Estimate, method: str, backend: Backend) -> None:
@@ -27,28 +27,18 @@ class Estimates:
         """The family, bound to the response."""
         return self.problem.families[self.family]
 
-    def _criterion(self, name: str) -> float:
-        return float(criteria.score(name, self.loglik, self.n_params, self.problem.sample_size))
-
     @property
-    def aic(self) -> float:
-        return self._criterion("aic")
-
-    @property
-    def aicc(self) -> float:
-        return self._criterion("aicc")
-
-    @property
-    def bic(self) -> float:
-        return self._criterion("bic")
-
-    @property
-    def hqic(self) -> float:
-        return self._criterion("hqic")
+    def _sample_size(self) -> float:
+        return self.problem.sample_size
 
     @cached_property
     def _names(self) -> pd.Index:
         return pd.Index(self.problem.coefficient_names(self.model), name="term")
+
+    @property
+    def _is_slope(self) -> np.ndarray:
+        """Which coefficients are not intercepts."""
+        return np.array([bool(term) for term in self.problem.coefficient_terms(self.model)], bool)
 
     @property
     def coef(self) -> pd.Series:

@@ -17,9 +17,6 @@ from mixsift.report.text import Summary
 class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
     """One model with its estimates. Everything beyond them is computed when it is asked for."""
 
-    remarks: tuple[str, ...] = ()
-    """Cautions that the summary prints under the fixed effects."""
-
     def summary(self, *, df: str = "auto", checks: bool = True) -> Summary:
         """The model, its estimates and tests, and the checks of its family, as text.
 
@@ -93,7 +90,7 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
 
     def _term_section(self, df: str = "auto") -> Section:
         """Shown only where it says more than the coefficients' own tests."""
-        terms = [column.term for column in self.problem.columns(self.model)] * len(self.likelihood.logits)
+        terms = self.problem.coefficient_terms(self.model)
         if len(set(filter(None, terms))) == len(list(filter(None, terms))):
             return Section("Terms", [])
         note = "Joint Wald F tests."

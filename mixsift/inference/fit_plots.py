@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mixsift.errors import MixsiftError
+from mixsift.arguments import tail_of
 from mixsift.inference.effect_plot import MOST_PANELS, effects, predictor_columns
 from mixsift.report import plots
 from mixsift.report.presentable import Plot
@@ -40,8 +40,7 @@ def plots_of(fit: Fit) -> dict[str, Plot]:
 def forest(fit: Fit, figure: Figure, level: float = 0.95, intercept: bool = False) -> None:
     """Intercepts are left out, as they dwarf the slopes, unless there is nothing else."""
     table = fit.tidy(level)
-    slopes = np.array([bool(column.term) for column in fit.problem.columns(fit.model)] * len(fit.likelihood.logits))
-    table = table if intercept or not slopes.any() else table[slopes]
+    table = table if intercept or not fit._is_slope.any() else table[fit._is_slope]
     (axes,) = plots.panels(figure, size=(7, plots.rows_height(list(table.index))))
     finite = np.isfinite(table["se"].to_numpy())
     plots.intervals(axes, table["estimate"].where(finite), table["lower"], table["upper"])
@@ -57,8 +56,7 @@ def caterpillar(fit: Fit, figure: Figure, group: str | None = None, level: float
     """A panel for each effect. The groups of a factor keep the order of its first effect, if they are named."""
     from scipy.special import ndtri
 
-    if not 0 < level < 1:
-        raise MixsiftError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    multiplier = ndtri(1 - tail_of(level))
     table = fit.ranef(group)
     table["repeat"] = table.groupby(["group", "term", "level"]).cumcount()
     parts = list(table.groupby(["group", "term", "repeat"], sort=False))
@@ -71,7 +69,7 @@ def caterpillar(fit: Fit, figure: Figure, group: str | None = None, level: float
         is_named = len(part) <= _NAMED_GROUPS
         part = part.iloc[orders.setdefault(name, order) if is_named else order]
         part = part.iloc[np.linspace(0, len(part) - 1, min(len(part), _MOST_GROUPS)).round().astype(int)]
-        half = ndtri((1 + level) / 2) * part["sd"]
+        half = multiplier * part["sd"]
         plots.intervals(axes, part["estimate"], part["estimate"] - half, part["estimate"] + half)
         if is_named:
             plots.name_rows(axes, list(part["level"]), 24, 1)
@@ -79,7 +77,7 @@ def caterpillar(fit: Fit, figure: Figure, group: str | None = None, level: float
         else:
             axes.set(yticks=[], ylim=(1.02 * len(part), -0.02 * len(part)))
         plots.titles(axes, term, name if is_named else f"{len(order):,} levels of {name}")
-    spread = f"Intervals are ±{ndtri((1 + level) / 2):.2f} SDs of each effect, given the data."
+    spread = f"Intervals are ±{multiplier:.2f} SDs of each effect, given the data."
     plots.footnote(figure, spread + f" These are {len(shown)} of {len(parts)} effects." * (len(parts) > len(shown)))
 
 

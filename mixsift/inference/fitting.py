@@ -55,11 +55,15 @@ def fit(
 
 
 def fit_model(problem: Problem, model: Model, backend: Backend) -> Fit:
-    fitter = backend.prepare(problem)
-    better = second_opinion(fitter, [model])
-    if better:
-        backend, fitter = better, better.prepare(problem)
+    backend, fitter = reviewed_fitter(problem, [model], backend)
     return assemble(problem, model, fitter.estimate(model), fitter.method, backend)
+
+
+def reviewed_fitter(problem: Problem, models: Sequence[Model], backend: Backend) -> tuple[Backend, Fitter]:
+    """The backend to fit `models` with, after any second opinion, and its fitter."""
+    fitter = backend.prepare(problem)
+    better = second_opinion(fitter, models)
+    return (better, better.prepare(problem)) if better else (backend, fitter)
 
 
 def second_opinion(fitter: Fitter, leaders: Sequence[Model]) -> Backend | None:

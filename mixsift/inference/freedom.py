@@ -7,7 +7,7 @@ import numpy as np
 
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.coding import Column
-from mixsift.formulas.nesting import is_nested
+from mixsift.formulas.nesting import is_nested, within_groups
 from mixsift.formulas.terms import Term
 from mixsift.inference.estimates import Estimates
 from mixsift.inference.peak import Peak
@@ -147,29 +147,21 @@ def _between_within(fit: Estimates) -> np.ndarray:
 def _strata(fit: Estimates, group: Term, columns: Sequence[Column]) -> dict[str, np.ndarray]:
     """For the intercept and each random slope of `group`, a mask of the fixed columns that model its mean."""
     design = fit.problem.design
-    codes = design.variables.group(group).codes
+    labels = design.variables.group(group)
     slopes = [each for block in fit.problem.blocks(fit.model) if block.group == group for each in block.columns]
-    varying = {slope: _within(design.values(slope), codes) for slope in slopes}
+    varying = {slope: within_groups(design.values(slope), labels) for slope in slopes}
     strata = {name: np.zeros(len(columns), bool) for name in ["", *(slope.name for slope in slopes)]}
     for index, column in enumerate(columns):
-        deviations = _within(design.values(column), codes)
+        deviations = within_groups(design.values(column), labels)
         if not deviations.any():
             strata[""][index] = True
             continue
         same_term = [slope for slope in slopes if set(slope.term) == set(column.term)]
-        matches = [slope for slope in (*same_term, *slopes) if _proportional(deviations, varying[slope], codes)]
+        matches = [slope for slope in (*same_term, *slopes) if _proportional(deviations, varying[slope], labels.codes)]
         if matches or same_term:
             name = matches[0].name if matches else column.name
             strata.setdefault(name, np.zeros(len(columns), bool))[index] = True
     return strata
-
-
-def _within(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Each value less one of its group's, with differences that are only rounding set to zero."""
-    member = np.empty(codes.max() + 1)
-    member[codes] = values
-    differences = values - member[codes]
-    return np.where(np.abs(differences) > _ROUNDING * np.ptp(values), differences, 0.0)
 
 
 def _proportional(values: np.ndarray, slope: np.ndarray, codes: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import whole_number
 from mixsift.backends.problem import Model, Problem
 from mixsift.data.frames import labels, values
 from mixsift.errors import MixsiftError, unknown
@@ -31,12 +32,11 @@ def effect_grid(
             raise unknown("predictor", name, names + group_names)
     if variable in at:
         raise MixsiftError(f"Give the values of {variable} with values=, not with at=.")
-    if not isinstance(points, int | np.integer) or not 2 <= points <= _MOST_ROWS:
-        raise MixsiftError(f"points must be a whole number from 2 to {_MOST_ROWS:,}, not {points!r}.")
+    points = whole_number("points", points, 2, _MOST_ROWS)
     factors = columns_used(filter(_MAKES_A_FACTOR.search, read), frame) + group_names
     discrete = {name for name in names + group_names if name in factors or not _is_numeric(frame[name])}
     if given is None:
-        given = _distinct(frame[variable]) if variable in discrete else _span(frame[variable], points)
+        given = distinct_values(frame[variable]) if variable in discrete else _span(frame[variable], points)
     chosen = {name: list(each) if pd.api.types.is_list_like(each) else [each] for name, each in at.items()}
     chosen[variable] = list(given) if pd.api.types.is_list_like(given) else [given]
     if np.prod([len(each) for each in chosen.values()], dtype=float) > _MOST_ROWS:
@@ -48,7 +48,7 @@ def effect_grid(
     weights = problem.families[model.family].frequencies
     for name in names:
         if name in discrete and name not in chosen:
-            grid[name] = _distinct(frame[name])[np.bincount(labels(frame[name]).used().codes, weights).argmax()]
+            grid[name] = distinct_values(frame[name])[np.bincount(labels(frame[name]).used().codes, weights).argmax()]
         elif name not in chosen:
             grid[name] = np.average(frame[name].to_numpy(float), weights=weights)
     return grid, [variable, *at]
@@ -59,7 +59,7 @@ def _is_numeric(series: pd.Series) -> bool:
     return isinstance(found, np.ndarray) and found.dtype.kind == "f"
 
 
-def _distinct(series: pd.Series) -> list[Any]:
+def distinct_values(series: pd.Series) -> list[Any]:
     """The values that occur, in the order of their levels."""
     return series.iloc[np.unique(labels(series).codes, return_index=True)[1]].tolist()
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import tail_of, whole_number
 from mixsift.backends.protocol import Estimate
 from mixsift.errors import MixsiftError, listing, unknown
 from mixsift.families.base import CompiledFamily
@@ -15,7 +16,7 @@ from mixsift.inference.parameters import Parameter, parameters
 from mixsift.inference.peak import Peak
 from mixsift.inference.profile import Profile
 from mixsift.inference.simulation import Simulation
-from mixsift.inference.wald import t_tests, tail_of
+from mixsift.inference.wald import t_tests
 
 _METHODS = ("wald", "profile", "bootstrap")
 _MOST_REPLICATES = 1_000_000
@@ -112,9 +113,7 @@ class Intervals(Simulation):
         return limits
 
     def _bootstrap_limits(self, chosen: list[Parameter], tail: float, n: int, seed: Any) -> tuple[np.ndarray, int]:
-        fewest = int(np.ceil(1 / tail - 1e-9))
-        if not isinstance(n, int | np.integer) or not fewest <= n <= _MOST_REPLICATES:
-            raise MixsiftError(f"At this level n must be a whole number from {fewest:,} to {_MOST_REPLICATES:,}.")
+        n = whole_number("At this level n", n, int(np.ceil(1 / tail - 1e-9)), _MOST_REPLICATES)
         if self.estimate.separated:
             raise MixsiftError(f"A bootstrap needs finite estimates to draw from ({self.note}). Use method='profile'.")
         found = replicates(self, n, np.random.default_rng(seed))

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from mixsift.backends.likelihood.kernels.descent import Batch, Scratch, descend
 from mixsift.backends.likelihood.optimiser import curvature
 from mixsift.backends.likelihood.row_surface import RowSurface
-from mixsift.backends.likelihood.surface import EXACT_MODES
 from mixsift.inference.estimates import Estimates
 from mixsift.inference.refitting import engine
 
@@ -33,7 +31,7 @@ class NominalEffects:
             slots=np.array([above, above - 1], np.int32),
         )
         surface.laplace = surface.laplace._replace(data=data)
-        self.kernel = surface.with_points(fitter.points).kernel
+        self.by_rows = surface.with_points(fitter.points)
         self.first, self.last, self.size = surface.n_beta, surface.n_beta + surface.n_phi, len(surface.owner)
         self.null = np.r_[surface.pack(fit.estimate), np.zeros((surface.n_phi - 1) * surface.n_beta)]
         everything = np.ones(len(self.null), bool)
@@ -85,16 +83,8 @@ class NominalEffects:
         n, first = len(self.category), self.first
         edges = np.vstack([np.full(n, -_FAR), self._thresholds(x), np.full(n, _FAR)])
         around = self.category[:, None] + [0, 1], np.arange(n)[:, None]
-        value, slope = self._by_rows(np.r_[x[:first], edges[around].ravel(), x[self.last : self.size]])
+        (value,), (slope,) = self.by_rows.evaluate([np.r_[x[:first], edges[around].ravel(), x[self.last : self.size]]])
         by_edge = np.zeros(edges.shape)
         by_edge[around] = slope[first : first + 2 * n].reshape(n, 2)
         by_shift = by_edge[2:-1] @ self.columns.T
         return value, np.r_[slope[:first], by_edge[1:-1].sum(axis=1), slope[first + 2 * n :], by_shift.ravel()]
-
-    def _by_rows(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        """One evaluation. With nothing free it needs no Hessian, which would be (2n)² here."""
-        fixed = np.zeros((1, len(x)), bool)
-        batch = Batch(self.ordinal.active[None], fixed, x[None], np.zeros(fixed.shape), np.empty((1, 3)))
-        scratch = Scratch(np.empty(0, np.int64), np.empty((2, 0, 0)), np.zeros((5, len(x))))
-        descend(self.kernel, batch, x[None], np.empty((0, 0)), 1.0, EXACT_MODES, 1, scratch)
-        return float(batch.outcome[0, 0]), batch.gradient[0]

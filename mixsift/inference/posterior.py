@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import tail_of
 from mixsift.backends.bayes.backend import require_extra
 from mixsift.backends.bayes.inference_data import inference_data
 from mixsift.backends.problem import Model, Problem
@@ -14,7 +15,6 @@ from mixsift.backends.protocol import Backend, Estimate
 from mixsift.errors import MixsiftError
 from mixsift.inference.hypotheses import Coding
 from mixsift.inference.posterior_predictions import PosteriorPredictions
-from mixsift.inference.wald import tail_of
 from mixsift.report.document import Facts, Section, Table
 
 _TESTS = ["df", "statistic", "p"]
@@ -68,8 +68,7 @@ class PosteriorFit(PosteriorPredictions):
         """Odds or rate ratios: the exponential of each posterior mean and of its interval."""
         if not self._ratio_name:
             return super().ratios(level, df=df)
-        slopes = [bool(column.term) for column in self.problem.columns(self.model)] * len(self.likelihood.logits)
-        logs = self.tidy(level, df=df).loc[slopes, ["estimate", "lower", "upper"]]
+        logs = self.tidy(level, df=df).loc[self._is_slope, ["estimate", "lower", "upper"]]
         return logs.rename(columns={"estimate": "ratio"}).apply(np.exp)
 
     def contrast(self, *what: Any, adjust: str = "none", **options: Any) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mixsift import limits
+from mixsift.arguments import whole_number
 from mixsift.backends.bayes.draws import Draws, PosteriorEstimate
 from mixsift.backends.bayes.rows import factors_of
 from mixsift.inference.bands import Band
@@ -50,10 +51,10 @@ class PosteriorPredictions(Fit):
 
     def simulate(self, n: int = 1, *, groups: str = "population", seed: Any = None) -> pd.DataFrame:
         """As for any fit, but each simulation takes its parameters from another posterior draw."""
-        rng = np.random.default_rng(seed)
-        if not isinstance(n, int | np.integer) or n <= 1:
+        n, rng = whole_number("n", n, 1), np.random.default_rng(seed)
+        if n == 1:
             return Fit.simulate(self._at_random(rng), n, groups=groups, seed=rng)
-        limits.require_memory((16 * self.problem.sample_size + 1000) * int(n), f"Simulating {n:,} sets of responses")
+        limits.require_memory((16 * self.problem.sample_size + 1000) * n, f"Simulating {n:,} sets of responses")
         found = pd.concat([self.simulate(groups=groups, seed=rng) for _ in range(n)], axis=1)
         return found.set_axis([f"sim_{at + 1}" for at in range(n)], axis=1)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import one_of, share
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError
@@ -17,7 +18,7 @@ from mixsift.inference.grids import effect_grid
 from mixsift.inference.groups import GroupEffects
 from mixsift.inference.peak import Peak
 from mixsift.inference.population import population_mean
-from mixsift.inference.predictors import GROUPS, NewRows, Predictors, fitted_predictors, new_rows, one_of
+from mixsift.inference.predictors import GROUPS, NewRows, Predictors, fitted_predictors, new_rows
 from mixsift.inference.wald import Wald
 
 
@@ -112,15 +113,13 @@ class Predictions(GroupEffects, Wald):
         interval = "confidence" if interval is True else interval or None
         if interval:
             one_of("interval", interval, ("confidence", "prediction"))
-        if not isinstance(level, float | np.floating) or not 0 < level < 1:
-            raise MixsiftError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
         is_count = isinstance(self.likelihood, Poisson)
         if interval == "prediction" and not (self.sigma is not None or (is_count and scale == "response")):
             raise MixsiftError(
                 "A prediction interval is for a gaussian or count response, on the response scale. "
                 "Use interval='confidence' for a probability or a linear predictor."
             )
-        return Request(scale, groups, interval, float(level))
+        return Request(scale, groups, interval, share("level", level))
 
     def _precisions(self, data: Any, weights: Any, rows: NewRows) -> np.ndarray | float:
         fitted = self.problem.design.weights

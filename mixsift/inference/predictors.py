@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import one_of
 from mixsift.backends.problem import Block, Model, Problem
 from mixsift.data.frames import as_frame, column
-from mixsift.errors import MixsiftError, listing, unknown
+from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.bases import smoothed_variable
 from mixsift.formulas.variables import Variables, columns_used
 
@@ -79,11 +80,6 @@ class NewRows(NamedTuple):
         whole = np.full((len(self.usable), len(values)), np.nan)
         whole[self.usable] = values.T
         return whole
-
-
-def one_of(name: str, given: Any, known: Sequence[str]) -> None:
-    if not isinstance(given, str) or given not in known:
-        raise unknown(f"choice for {name}= called", given, known)
 
 
 def fitted_predictors(problem: Problem, model: Model) -> Predictors:

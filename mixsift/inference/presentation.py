@@ -4,22 +4,24 @@ from typing import Any, cast
 
 import pandas as pd
 
+from mixsift.backends.bayes.draws import PosteriorEstimate
 from mixsift.backends.protocol import Backend
 from mixsift.formulas.variables import Functions
 from mixsift.inference import reproduction, saving
-from mixsift.inference.estimates import Estimates
 from mixsift.inference.fit_plots import plots_of
 from mixsift.inference.standins import AbsentBackend, backend_state, restored_backend
+from mixsift.inference.wald import Wald
 from mixsift.report.calls import Source, call
 from mixsift.report.presentable import Account, Plot, Presentable, tables_in
 from mixsift.storage.saveable import Saveable
 
 
-class Presentation(Estimates, Presentable, Saveable):
+class Presentation(Wald, Presentable, Saveable):
     """Plots, reports and saving for a fit."""
 
     saved_kind = "fit"
     remarks: tuple[str, ...] = ()
+    """Cautions that the summary prints under the fixed effects."""
 
     def _plots(self) -> dict[str, Plot]:
         return plots_of(cast(Any, self))
@@ -51,7 +53,7 @@ class Presentation(Estimates, Presentable, Saveable):
         source = reproduction.preamble(problem, self.model.formula) + call(
             "fit", [self.formula, Source("data")], options
         )
-        if cast(Any, self)._tests_are_refitted:
+        if self._tests_are_refitted:
             source += "\n# The tests are those of result.refit(reml=True)."
         data = [reproduction.data_section(problem)]
         return Account(
@@ -62,12 +64,12 @@ class Presentation(Estimates, Presentable, Saveable):
         return f"{self.formula}, in the {self.family} family{reproduction.aside(self.likelihood.description)}"
 
     def _tests_sentence(self) -> str:
-        if hasattr(self.estimate, "draws"):
+        if isinstance(self.estimate, PosteriorEstimate):
             return "Estimates are posterior means, with credible intervals; the summary lists the priors."
         if not len(self.coef):
             return ""
-        refit = ", after a refit by restricted maximum likelihood" * cast(Any, self)._tests_are_refitted
-        return f"Coefficients were tested by {cast(Any, self)._rule('auto').description}{refit}."
+        refit = ", after a refit by restricted maximum likelihood" * self._tests_are_refitted
+        return f"Coefficients were tested by {self._rule('auto').description}{refit}."
 
     def _cautions(self) -> list[str]:
         """What a methods paragraph must say about how far the estimates can be trusted."""

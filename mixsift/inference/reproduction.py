@@ -90,7 +90,7 @@ def backend_argument(backend: Backend, points: int | None = None) -> str | None:
 
 def backend_packages(backend: Backend) -> list[str]:
     """The packages that a backend's numbers depend on, beyond those of every fit."""
-    return {"pymc": ["pymc", "nutpie", "arviz"], "statsmodels": ["statsmodels"]}.get(backend_state(backend)["name"], [])
+    return {"pymc": ["nutpie", "arviz"], "statsmodels": ["statsmodels"]}.get(backend_state(backend)["name"], [])
 
 
 def preamble(problem: Problem, formula: Formula | None = None) -> str:

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from mixsift import limits
+from mixsift.arguments import one_of, whole_number
 from mixsift.data.frames import Labels
-from mixsift.errors import MixsiftError
 from mixsift.families.binomial import Binomial
 from mixsift.inference.predictions import Predictions
-from mixsift.inference.predictors import GROUPS, fitted_predictors, one_of
+from mixsift.inference.predictors import GROUPS, fitted_predictors
 
 
 class Simulation(Predictions):
@@ -47,10 +47,8 @@ class Simulation(Predictions):
             seed: A number or a NumPy generator.
         """
         one_of("groups", groups, GROUPS)
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise MixsiftError(f"n must be a whole number from 1, not {n!r}.")
-        size = self.problem.sample_size
-        limits.require_memory(8 * size * (2 * int(n) + 24) + 1000 * int(n), f"Simulating {n:,} × {size:,.0f} responses")
+        n, size = whole_number("n", n, 1), self.problem.sample_size
+        limits.require_memory(8 * size * (2 * n + 24) + 1000 * n, f"Simulating {n:,} × {size:,.0f} responses")
         rng, predictors = np.random.default_rng(seed), fitted_predictors(self.problem, self.model)
         rows = np.repeat(np.arange(self.nobs), self.likelihood.frequencies.astype(np.intp))
         family, fixed_eta = self.likelihood.on_rows(rows), self._eta(predictors, groups)

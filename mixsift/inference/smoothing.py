@@ -92,8 +92,7 @@ def _criterion(problem: Problem, formula: Formula) -> float:
         estimate = Laplace().prepare(trial).estimate(model)
     except MixsiftError:
         return math.inf
-    terms = [column.term for column in trial.columns(model)] * len(trial.families[model.family].logits)
-    if any(smoothed_variable(name) for at in estimate.separated if at < len(terms) for name in terms[at]):
+    if any(smoothed_variable(name) for term in trial.separated_terms(model, estimate.separated) for name in term):
         return math.inf
     if model.family != "gaussian" and _is_wild(trial, estimate):
         return math.inf

@@ -58,9 +58,9 @@ class Variances(Estimates):
             for name, rest in _reductions(bar):
                 bars = (*formula.bars[:index], *rest, *formula.bars[index + 1 :])
                 smaller = Model(formula._replace(bars=bars), self.family)
-                sizes = [sum(block.size for block in problem.blocks(each)) for each in (smaller, self.model)]
+                lost = problem.n_effects(self.model) - problem.n_effects(smaller)
                 loglik, df = fitter.score([smaller])[0].loglik, self.n_params - problem.n_params(smaller)
-                rows[name] = (loglik, *likelihood_ratio(loglik, self.loglik, df, sizes[1] - sizes[0]))
+                rows[name] = (loglik, *likelihood_ratio(loglik, self.loglik, df, lost))
         return pd.DataFrame(
             list(rows.values()), pd.Index(list(rows), name="without"), ["loglik", *LikelihoodRatio._fields]
         )

@@ -1,12 +1,12 @@
 """Wald tests and intervals for the fixed effects."""
 
 from functools import cached_property
-from numbers import Real
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import tail_of
 from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import term_name
 from mixsift.inference.freedom import Rule, rule_named
@@ -90,11 +90,10 @@ class Wald(Refitting):
     def _combined(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The combinations' estimates, and their covariance, which is NaN where they involve a separated parameter."""
         estimate = self._tested.estimate
-        values = np.r_[estimate.coef, estimate.extra][: len(estimate.vcov)]
         covariance = weights @ np.nan_to_num(estimate.vcov) @ weights.T
         unbounded = weights[:, np.isnan(np.diag(estimate.vcov))].any(axis=1)
         covariance[unbounded] = covariance[:, unbounded] = np.nan
-        return weights @ values, covariance
+        return weights @ estimate.linear, covariance
 
     def _wald(self, weights: np.ndarray, level: float, df: str, shift: np.ndarray | float = 0.0) -> pd.DataFrame:
         (values, covariance), rule = self._combined(weights), self._rule(df)
@@ -122,10 +121,3 @@ def t_tests(estimate: np.ndarray, se: np.ndarray, df: np.ndarray, level: float) 
             "upper": estimate + margin,
         }
     )
-
-
-def tail_of(level: float) -> float:
-    """The probability beyond each end of an interval."""
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise MixsiftError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return (1 - float(level)) / 2

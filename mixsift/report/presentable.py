@@ -14,6 +14,7 @@ from mixsift.data.provenance import Provenance
 from mixsift.errors import MixsiftError, unknown
 from mixsift.report import export, html
 from mixsift.report.document import Facts, Section, Table
+from mixsift.report.text import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +46,10 @@ class Presentable(Provenance):
     def sections(self) -> list[Section]:
         raise NotImplementedError
 
+    def summary(self) -> Summary:
+        """The result as text."""
+        return Summary.of(self.sections())
+
     def _account(self) -> Account:
         raise NotImplementedError
 
@@ -54,9 +59,6 @@ class Presentable(Provenance):
 
     def _report_sections(self) -> list[Section]:
         return self.sections()
-
-    def _report_plots(self) -> list[Plot]:
-        return list(self._plots().values())
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables that `export` writes, by name. The first is the main one."""
@@ -83,7 +85,7 @@ class Presentable(Provenance):
         from mixsift.report.figures import as_svg
 
         account, pictures, missing = self._account(), [], []
-        for caption, draw in self._report_plots():
+        for caption, draw in self._plots().values():
             try:
                 pictures.append(html.Picture(caption, as_svg(draw)))
             except MixsiftError as error:

@@ -169,7 +169,7 @@ class Average:
                 *map(place.__getitem__, self._ranking.problem.coefficient_names(model)),
                 *range(len(place), len(names)),
             ]
-            found = np.r_[estimate.coef, estimate.extra][: len(own)]
+            found = estimate.linear
             found[list(estimate.separated)] = np.nan
             present[at, own], values[at, own], variances[at, own] = True, found, np.diag(estimate.vcov)
             values[

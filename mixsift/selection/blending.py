@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import tail_of
 from mixsift.errors import MixsiftError
 from mixsift.families.base import Family
 
@@ -14,16 +15,10 @@ _EDGE = 1e-15
 Map = Callable[[np.ndarray], np.ndarray]
 
 
-def require_share(name: str, value: float) -> None:
-    if not isinstance(value, float | np.floating) or not 0 < value < 1:
-        raise MixsiftError(f"{name} must lie between 0 and 1, not {value!r}.")
-
-
 def normal_multiplier(level: float) -> float:
     from scipy.special import ndtri
 
-    require_share("level", level)
-    return float(ndtri((1 + level) / 2))
+    return float(ndtri(1 - tail_of(level)))
 
 
 class Blend:

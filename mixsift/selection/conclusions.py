@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import share
 from mixsift.backends.problem import Model
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.terms import term_name
 from mixsift.selection.averaging import Average
-from mixsift.selection.blending import require_share
 from mixsift.selection.importance import shares
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.scoring import Resources
@@ -30,7 +30,7 @@ class Conclusions(Ranking):
 
     def confidence_set(self, level: float = 0.95) -> Self:
         """The fewest best models whose weights reach `level`, with any that tie with the last, as a ranking."""
-        require_share("level", level)
+        share("level", level)
         weights = self.table["weight"].to_numpy()
         descending = np.sort(weights)[::-1]
         least = descending[np.searchsorted(np.cumsum(descending), level * weights.sum() - 1e-12)]
@@ -47,7 +47,7 @@ class Conclusions(Ranking):
             type: As in `Fit.anova`.
             n_jobs: The number of threads; every model is fitted in full.
         """
-        require_share("alpha", alpha)
+        share("alpha", alpha)
 
         def passes(model: Model) -> bool:
             terms = [term for term in model.formula.fixed if term]

@@ -1,5 +1,6 @@
 """Scores every candidate, then refits any that fell below a model nested in it."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,11 @@ class Found(NamedTuple):
     scores: list[Score]
     refitted: dict[Model, Estimate]
     """The estimates of the models whose score came from a refit."""
+
+    @staticmethod
+    def of(models: Sequence[Model], scores: Sequence[Score | None], refitted: dict[Model, Estimate]) -> "Found":
+        """Without the models that a stopped search did not reach."""
+        return Found(list(itertools.compress(models, scores)), list(filter(None, scores)), refitted)
 
 
 def search_space(space: Space, problem: Problem, scorer: Scorer) -> Found:
@@ -52,9 +58,7 @@ def _search(formulas: Sequence[Formula], nested: list[Pairs], problem: Problem, 
         if each.limit in first
     ]
     refitted = repair(models, scores, pairs, scorer)
-    return Found(
-        [model for model, score in zip(models, scores, strict=True) if score], list(filter(None, scores)), refitted
-    )
+    return Found.of(models, scores, refitted)
 
 
 def repair(

@@ -47,7 +47,7 @@ def undefined_coefficients(problem: Problem, model: Model) -> set[str]:
     fullest = problem.columns(widest) + problem.columns(_straightened(widest))
     shared = {column.term for column in columns} & {column.term for column in fullest}
     recoded = {column.term for column in set(columns) ^ set(fullest)} & shared
-    terms = [column.term for column in columns] * len(problem.families[model.family].logits)
+    terms = problem.coefficient_terms(model)
     return set(straight) - set(names) | {name for name, term in zip(names, terms, strict=True) if term in recoded}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import share
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Backend, Estimate, Fitter
 from mixsift.backends.registry import resolve
@@ -17,7 +18,7 @@ from mixsift.formulas.variables import Functions
 from mixsift.inference.assembly import assemble
 from mixsift.inference.comparison import likelihood_ratio
 from mixsift.inference.fit import Fit
-from mixsift.inference.fitting import second_opinion
+from mixsift.inference.fitting import reviewed_fitter
 from mixsift.inference.partition import explained
 from mixsift.inference.smoothing import with_knots
 from mixsift.selection.ladder_result import Ladder
@@ -44,8 +45,7 @@ def build_up(
     Each variable's level is found from the data. All steps use the same rows, ML and one approximation.
     `alpha` is the level of the tests that decide where the evidence stops; the other arguments are those of `fit`.
     """
-    if not isinstance(alpha, float) or not 0 < alpha < 1:
-        raise MixsiftError(f"alpha must lie between 0 and 1, such as 0.05, not {alpha!r}.")
+    alpha = share("alpha", alpha)
     frame = as_frame(data)
     parsed = parse(formula, frame.columns)
     require_intercepts(parsed)
@@ -53,12 +53,9 @@ def build_up(
     problem = with_knots(Problem(Design(parsed, frame, weights, functions), family, **options)).variant(search=True)
     (name,), steps = problem.families, steps_of(problem.design)
     models = [Model(step.formula, name) for step in steps]
-    chosen = resolve(backend)
-    fitter = chosen.prepare(problem)
+    chosen, fitter = reviewed_fitter(problem, models, resolve(backend))
     if getattr(fitter, "criteria", ()):
         raise MixsiftError("build_up tests likelihoods, so it needs an ML backend. Rank posteriors with select.")
-    if better := second_opinion(fitter, models):
-        chosen, fitter = better, better.prepare(problem)
 
     ungrouped = Model(steps[0].formula._replace(bars=()), name)
     below, rows = (ungrouped, fitter.estimate(ungrouped)), []
@@ -89,9 +86,9 @@ def _climb(fitter: Fitter, model: Model, nested: Model, estimate: Estimate) -> E
 
 def _tested(fit: Fit, nested: Model, estimate: Estimate) -> dict[str, Any]:
     problem = fit.problem
-    before, after = (sum(block.size for block in problem.blocks(model)) for model in (nested, fit.model))
     added = fit.n_params - problem.n_params(nested)
-    test = likelihood_ratio(estimate.loglik, fit.loglik, added, after - before)
+    variances = problem.n_effects(fit.model) - problem.n_effects(nested)
+    test = likelihood_ratio(estimate.loglik, fit.loglik, added, variances)
     criteria = {name: getattr(fit, name) for name in PENALTIES}
     shown = test if added else test._replace(statistic=np.nan, p=np.nan)
     return {"loglik": fit.loglik, "deviance": -2 * fit.loglik} | criteria | shown._asdict()

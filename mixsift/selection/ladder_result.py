@@ -17,7 +17,6 @@ from mixsift.report import plots
 from mixsift.report.calls import Source, call
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.presentable import Account, Plot, Presentable
-from mixsift.report.text import Summary
 from mixsift.selection.steps import INDIVIDUAL, levels_of
 from mixsift.storage.saveable import Saveable
 
@@ -116,9 +115,6 @@ class Ladder(Presentable, Saveable):
                 [self.conclusion, *(f"Step {row.Index} is {row.status}: {row.note}" for row in flagged.itertuples())],
             ),
         ]
-
-    def summary(self) -> Summary:
-        return Summary.of(self.sections())
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"steps": self.table.rename_axis("row"), "levels": self.levels.to_frame()}

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mixsift.arguments import whole_number
 from mixsift.backends.problem import Model
-from mixsift.errors import MixsiftError
 from mixsift.report import plots
 from mixsift.selection.conclusions import Conclusions
 from mixsift.selection.importance import Feature, features
@@ -26,9 +26,8 @@ def grid(ranking: Conclusions, figure: Figure, models: int = 15) -> None:
     """Terms down the side and the best `models` across, under each model's weight."""
     from matplotlib.colors import to_rgb
 
-    if models not in range(1, _MOST_MODELS + 1):
-        raise MixsiftError(f"models must be a whole number from 1 to {_MOST_MODELS}, not {models!r}.")
-    table = ranking.table[ranking.table["status"] != "failed"].head(int(models))
+    models = whole_number("models", models, 1, _MOST_MODELS)
+    table = ranking.table[ranking.table["status"] != "failed"].head(models)
     held = [_features(ranking.models[row]) for row in table.index]
     uncorrelated = {each for own in held for each in own if each.name.startswith("no correlations")}
     rows = [*(each for each, _ in _importances(ranking)), *sorted(uncorrelated)]

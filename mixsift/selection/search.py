@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mixsift import limits
+from mixsift.arguments import whole_number
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Backend, Fitter, Score
 from mixsift.backends.registry import resolve
@@ -86,8 +87,7 @@ def select(
         event: As in `fit`.
         functions: As in `fit`.
     """
-    if top is not None and (isinstance(top, str | bool) or top != int(top) or top < 1):
-        raise MixsiftError(f"top must be a whole number from 1, not {top!r}.")
+    top = None if top is None else whole_number("top", top, 1)
     if time_limit is not None and not time_limit > 0:
         raise MixsiftError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
     resources = Resources(n_jobs, progress, time.monotonic() + (time_limit or math.inf), executor, checkpoint)
@@ -97,7 +97,7 @@ def select(
     options = {"correlated_logits": correlated_logits, "event": event, "reference": reference}
     problem = with_knots(Problem(design, family, search=True, formulas=listed, **options))
     space = problem.formulas or Space(problem.design.formula, shape)
-    plan = Plan(space, _for_search(resolve(backend), problem, space, screen), criterion, top and int(top))
+    plan = Plan(space, _for_search(resolve(backend), problem, space, screen), criterion, top)
     claim(checkpoint, problem, plan)
     return run(problem, plan, resources)
 
@@ -204,8 +204,7 @@ def _screened(problem: Problem, plan: Plan, resources: Resources, n_candidates: 
 
 def _search_models(models: list[Model], scorer: Scorer) -> Found:
     scorer.expect(len(models))
-    scores = scorer.score(models)
-    return Found([model for model, score in zip(models, scores, strict=True) if score], list(filter(None, scores)), {})
+    return Found.of(models, scorer.score(models), {})
 
 
 def _add_comparisons(table: pd.DataFrame, fitter: Fitter, scores: list[Score], criterion: str) -> None:

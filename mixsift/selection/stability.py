@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import share, whole_number
 from mixsift.backends.problem import Model, Problem
 from mixsift.criteria import PENALTIES
 from mixsift.errors import MixsiftError
 from mixsift.inference.fit import Fit
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
-from mixsift.selection.blending import require_share
 from mixsift.selection.importance import shares, undefined_coefficients
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.resampling import Resampler
@@ -89,9 +89,7 @@ class Stability:
 def repeat_search(
     ranking: Ranking, n: int, seed: int | None, cluster: str | None, level: float, resources: Resources
 ) -> Stability:
-    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
-        raise MixsiftError(f"n must be a whole number of samples from 1, not {n!r}.")
-    require_share("level", level)
+    n, level = whole_number("n", n, 1), share("level", level)
     if ranking.coverage.view or not ranking.proven:
         raise MixsiftError(f"stability() repeats a whole, finished search, and this ranking is {ranking.scope}.")
     resampler, family = Resampler(ranking.problem, cluster), ranking.models[0].family

@@ -2,15 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError
 from mixsift.formulas.design import Design
+from mixsift.formulas.nesting import is_constant_within
 from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term
 
 INDIVIDUAL = "individual"
-_ROUNDING = 1e-10
 
 
 class Step(NamedTuple):
@@ -20,9 +17,9 @@ class Step(NamedTuple):
 
 def levels_of(design: Design) -> dict[str, Term]:
     """For each predictor, the coarsest grouping factor within which it is constant, or () if there is none."""
-    groups = _coarsest_first(design)
+    variables, groups = design.variables, _coarsest_first(design)
     return {
-        name: next((group for group in groups if _is_constant(design, name, group)), ())
+        name: next((group for group in groups if is_constant_within(variables[name], variables.group(group))), ())
         for name in design.formula.predictors
     }
 
@@ -31,13 +28,6 @@ def _coarsest_first(design: Design) -> list[Term]:
     """A factor with one row in each group is the individual level itself."""
     sizes = {group: len(design.variables.group(group).levels) for group in design.formula.groups}
     return sorted((group for group in sizes if sizes[group] < design.n), key=sizes.__getitem__)
-
-
-def _is_constant(design: Design, name: str, group: Term) -> bool:
-    value, codes = design.variables[name], design.variables.group(group).codes
-    values = value.codes if isinstance(value, Labels) else value
-    first = np.unique(codes, return_index=True)[1]
-    return bool((np.abs(values - values[first[codes]]) <= _ROUNDING * np.ptp(values, axis=0)).all())
 
 
 def require_intercepts(formula: Formula) -> None:

@@ -13,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mixsift.arguments import whole_number
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Backend, Fitter, Score
 from mixsift.errors import MixsiftError
@@ -48,9 +49,7 @@ def score_batch(fitter: Fitter, models: Sequence[Model]) -> list[Score]:
 def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None or n_jobs == -1:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not isinstance(n_jobs, int) or n_jobs < 1:
-        raise MixsiftError(f"n_jobs must be a whole number from 1, or -1 for every core, not {n_jobs!r}.")
-    return n_jobs
+    return whole_number("Unless it is -1, for every core, n_jobs", n_jobs, 1)
 
 
 @contextmanager

@@ -4,9 +4,9 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
-from numbers import Integral
 from typing import Self
 
+from mixsift.arguments import whole_number
 from mixsift.backends.problem import Problem
 from mixsift.backends.protocol import Fitter
 from mixsift.errors import MixsiftError
@@ -41,12 +41,8 @@ class PyMC:
         if self.seed is None:
             object.__setattr__(self, "seed", secrets.randbits(31))
         for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if name == "screen" and value is None:
-                continue
-            if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-                raise MixsiftError(f"{name} must be a whole number from {least}, not {value!r}.")
-            object.__setattr__(self, name, int(value))
+            if name != "screen" or self.screen is not None:
+                object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
         if not isinstance(self.priors, Mapping | None):
             raise MixsiftError(f"priors must be a dict such as {{'age': 'normal(0, 1)'}}, not {self.priors!r}.")
         if not isinstance(self.leave_out, str):

@@ -1,6 +1,5 @@
 """Integrates group effects out of the likelihood, for each draw, by adaptive quadrature over nested factors."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from mixsift.backends.bayes.draws import Draws
 from mixsift.backends.bayes.rows import Factor, Likelihood, Rows
+from mixsift.backends.gauss_hermite import product_rule
 
 _POINTS = {1: 15, 2: 7, 3: 5, 4: 3, 5: 3}
 """Gauss-Hermite points in each dimension, by the number of dimensions."""
@@ -78,16 +78,13 @@ def _levels(likelihood: Likelihood, factors: Sequence[Factor], codes: Sequence[n
 def _rule(size: int, points: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes, and the logs of their weights over the standard normal density less its constant."""
     if points**size <= _SOBOL_POINTS:
-        line, weights = np.polynomial.hermite_e.hermegauss(points)
-        grid = np.array(list(itertools.product(range(points), repeat=size)))
-        nodes, log_weights = line[grid], np.log(weights / weights.sum())[grid].sum(axis=1)
-    else:
-        from scipy.stats import qmc
+        return product_rule(points, size)
+    from scipy.stats import qmc
 
-        half = qmc.MultivariateNormalQMC(np.zeros(size), seed=0).random(_SOBOL_POINTS // 2)
-        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
-        nodes, log_weights = np.vstack([half, -half]), np.full(_SOBOL_POINTS, -math.log(_SOBOL_POINTS))
-    return nodes, log_weights + 0.5 * (nodes**2).sum(axis=1)
+    half = qmc.MultivariateNormalQMC(np.zeros(size), seed=0).random(_SOBOL_POINTS // 2)
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    nodes = np.vstack([half, -half])
+    return nodes, 0.5 * (nodes**2).sum(axis=1) - math.log(_SOBOL_POINTS)
 
 
 class _Integral:

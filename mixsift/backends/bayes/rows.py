@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mixsift.backends.bayes import density
+from mixsift.backends.bayes.kernels.rows import gaussian_rows, predict_draws, rows_of_draws
 from mixsift.backends.problem import Model, Problem
 from mixsift.data.frames import Labels
 from mixsift.families.base import CompiledFamily, kernel_address
@@ -85,7 +85,7 @@ class Likelihood:
             response, slots, constants = family.packed, family.slots, family.constants()
         else:
             assert isinstance(family, Gaussian)
-            self.address, self.n_derivatives = kernel_address(density.gaussian_rows), 5
+            self.address, self.n_derivatives = kernel_address(gaussian_rows), 5
             response, slots = np.array([family.y, family.precisions], float), np.zeros((1, design.n), np.int32)
             constants = 0.5 * np.log(family.precisions / (2 * np.pi))
         columns: list[Column] = []
@@ -128,13 +128,13 @@ class Likelihood:
     def predict(self, rows: Rows, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """The linear predictors, (draws, logits, rows)."""
         eta = np.empty((len(coef), self.n_logits, len(rows.counts)))
-        density.predict_draws(*map(_plain, (coef, effects)), rows.x, rows.z, rows.cells, self.logits, rows.offset, eta)
+        predict_draws(*map(_plain, (coef, effects)), rows.x, rows.z, rows.cells, self.logits, rows.offset, eta)
         return eta
 
     def derivatives(self, rows: Rows, eta: np.ndarray, phi: np.ndarray, count: int) -> np.ndarray:
         """The first `count` outputs of the family's kernel, (draws, count, rows)."""
         out, kept = np.zeros((self.n_derivatives, len(rows.counts))), np.empty((len(eta), count, len(rows.counts)))
-        density.rows_of_draws(self.address, _plain(eta), rows.response, _plain(phi), out, kept)
+        rows_of_draws(self.address, _plain(eta), rows.response, _plain(phi), out, kept)
         return kept
 
     def linearised(self, rows: Rows, eta: np.ndarray, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

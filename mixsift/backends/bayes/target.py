@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from mixsift.backends.bayes import density
-from mixsift.backends.bayes.density import CORRELATION, FREE, INCREMENT, KNEE, POSITIVE
+from mixsift.backends.bayes.kernels.density import log_posterior
+from mixsift.backends.bayes.kernels.parameters import CORRELATION, FREE, INCREMENT, KNEE, POSITIVE
 from mixsift.backends.bayes.priors import Priors
 from mixsift.backends.bayes.rows import Factor, Likelihood
 from mixsift.backends.protocol import Estimate
@@ -16,7 +16,7 @@ _SETTLED, _MOST_STEPS, _KRYLOV_STEPS = 0.1, 15, 10
 
 
 class Target:
-    """One model's posterior. `density.py` describes the coordinates."""
+    """One model's posterior. `kernels/density.py` describes the coordinates."""
 
     def __init__(self, likelihood: Likelihood, priors: Priors, start: Estimate) -> None:
         self.likelihood, self.priors, self.factors = likelihood, priors, likelihood.factors
@@ -101,7 +101,7 @@ class Target:
         likelihood, rows, vectors, widest = self.likelihood, self.rows, np.zeros((7, self.size)), self._places.shape[1]
         coupling, n = self._coupling, len(rows.counts)
         evaluate = functools.partial(
-            density.log_posterior,
+            log_posterior,
             *(likelihood.address, rows.x, rows.z, rows.cells, likelihood.logits, rows.offset, rows.response),
             *(rows.slots, rows.counts, likelihood.n_extra, self._kinds, self._shapes, self._prior_map),
             *(self._prior_rows, self._table, self._places, self._curvature, self._pull),

@@ -14,15 +14,10 @@ from mixsift.backends.bayes.rows import Factor, Likelihood, factors_of
 from mixsift.backends.problem import Model, Problem
 from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError, unknown
+from mixsift.formulas.nesting import is_constant_within, is_nested
 from mixsift.formulas.terms import Term
 
 _DOUBTFUL_K, _SMALL_GROUP, _ROWS_AT_ONCE = 0.5, 4, 128
-
-
-def _constant_within(values: np.ndarray, labels: Labels) -> bool:
-    one = np.zeros(len(labels.levels))
-    one[labels.codes] = values
-    return bool(np.abs(one[labels.codes] - values).max() <= 1e-9 * np.ptp(values))
 
 
 def default_group(problem: Problem, searched: Sequence[Term]) -> Term:
@@ -31,7 +26,7 @@ def default_group(problem: Problem, searched: Sequence[Term]) -> Term:
     columns = design.coder.columns(design.formula.fixed)
     for factor in factors_of(problem, Model(design.formula, next(iter(problem.families)))):
         for term in searched if factor.levels < problem.sample_size else ():
-            if all(_constant_within(design.values(each), factor.labels) for each in columns if each.term == term):
+            if all(is_constant_within(design.values(each), factor.labels) for each in columns if each.term == term):
                 return factor.group
     return ()
 
@@ -49,9 +44,9 @@ def group_named(problem: Problem, name: str) -> Term:
 
 def _within(factors: Sequence[Factor], labels: Labels) -> list[Factor]:
     """The factors whose effects leave with a group of `labels`."""
-    inside = [factor for factor in factors if _constant_within(labels.codes, factor.labels)]
+    inside = [factor for factor in factors if is_nested(factor.labels, labels)]
     for outer, inner in itertools.pairwise(inside):
-        if not _constant_within(outer.labels.codes, inner.labels):
+        if not is_nested(inner.labels, outer.labels):
             raise MixsiftError(
                 f"Whole groups cannot be left out, because {':'.join(outer.group)} and {':'.join(inner.group)} are "
                 "crossed within them. Use PyMC(leave_out='row'), or drop one of the two."

@@ -22,7 +22,7 @@ _SETTLED_DEVIANCE = 0.04
 
 def dimensions(problem: Problem) -> int:
     """The most random effects that a group has in any model."""
-    return max(sum(block.size for block in problem.blocks(model)) for model in problem.widest)
+    return max(map(problem.n_effects, problem.widest))
 
 
 def most_points(size: int) -> int:

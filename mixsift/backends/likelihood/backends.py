@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mixsift import limits
+from mixsift.arguments import whole_number
 from mixsift.backends.likelihood import accuracy
 from mixsift.backends.likelihood.fitter import LikelihoodFitter
 from mixsift.backends.likelihood.workbench import Workbench
@@ -27,10 +28,8 @@ class Quadrature:
     points: int | None = None
 
     def __post_init__(self) -> None:
-        if self.points is not None and self.points not in range(1, limits.QUADRATURE_POINTS + 1):
-            raise MixsiftError(
-                f"points must be a whole number from 1 to {limits.QUADRATURE_POINTS}, not {self.points!r}."
-            )
+        if self.points is not None:
+            object.__setattr__(self, "points", whole_number("points", self.points, 1, limits.QUADRATURE_POINTS))
 
     def prepare(self, problem: Problem) -> Fitter:
         laplace = LikelihoodFitter(Workbench(problem))

@@ -1,12 +1,11 @@
 """The surface of a family with a row kernel, by Laplace or by quadrature. x is β, then φ, then θ."""
 
-import functools
-import itertools
 from typing import Self
 
 import numpy as np
 
 from mixsift import limits
+from mixsift.backends.gauss_hermite import product_rule
 from mixsift.backends.likelihood.kernels import laplace
 from mixsift.backends.likelihood.kernels.quadrature import Quadrature
 from mixsift.backends.likelihood.surface import Optimum, Surface
@@ -70,7 +69,7 @@ class RowSurface(Surface):
             (structure.n_theta, groups),
         ]
         shapes.append((2, size, size * groups))
-        return Quadrature(self.laplace, *_grid(points, size), averaged, *map(np.empty, shapes))
+        return Quadrature(self.laplace, *product_rule(points, size), averaged, *map(np.empty, shapes))
 
     def start(self) -> np.ndarray:
         eta, phi = self.family.start()
@@ -181,12 +180,3 @@ class RowSurface(Surface):
             by_row = effects[design.variables.group(block.group).codes].reshape(design.n, len(block.logits), -1)
             eta[list(block.logits)] += np.einsum("nkc,cn->kn", by_row, design.rows(block.columns))
         return eta
-
-
-@functools.lru_cache(8)
-def _grid(points: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes of the product Gauss-Hermite rule for N(0, I), and their log weights times exp(½ z'z)."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
-    logs = np.log(weights / weights.sum()) + 0.5 * nodes**2
-    index = np.array(list(itertools.product(range(points), repeat=size)))
-    return nodes[index], logs[index].sum(axis=1)

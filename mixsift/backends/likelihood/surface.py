@@ -127,10 +127,10 @@ class Surface(ABC):
         limits: tuple[float, float, int],
     ) -> Batch:
         """Run the optimiser of `kernels/descent.py`, whose tolerance, precision and most evaluations are `limits`."""
-        size = len(self.owner)
+        size = len(hessian)
         masks = np.ascontiguousarray(active), np.ascontiguousarray(free)
         batch = Batch(*masks, np.array(x, order="C"), np.zeros(x.shape), np.empty((len(x), 3)))
-        scratch = Scratch(np.empty(size, np.int64), np.empty((2, size, size)), np.zeros((5, size)))
+        scratch = Scratch(np.empty(size, np.int64), np.empty((2, size, size)), np.zeros((5, x.shape[1])))
         descend(self.kernel, batch, np.array(centres, order="C"), np.array(hessian, order="C"), *limits, scratch)
         return batch
 
@@ -143,8 +143,8 @@ class Surface(ABC):
         """The objective and its gradient at each point, with our columns or with each point's `active` ones."""
         points = np.asarray(points)
         active = self.active[None].repeat(len(points), axis=0) if active is None else active
-        unused = np.empty((points.shape[1],) * 2)
-        batch = self.descend(active, np.zeros(points.shape, bool), points, points, unused, (1.0, precision, 1))
+        nothing_free, no_hessian = np.zeros(points.shape, bool), np.empty((0, 0))
+        batch = self.descend(active, nothing_free, points, points, no_hessian, (1.0, precision, 1))
         return batch.outcome[:, 0], batch.gradient
 
     def to_user(self) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The compiled loops of the Bayesian backend. `density.py` gives their symbols."""

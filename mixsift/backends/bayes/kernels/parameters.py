@@ -1,0 +1,100 @@
+"""The globals: their constraints and priors, and the precision Q = (ΛΛ')⁻¹ that the SDs and correlations give."""
+
+import math
+from typing import Any
+
+from mixsift.backends.bayes.kernels.arrays import add, dot
+from mixsift.compiled import kernel
+
+FREE, INCREMENT, POSITIVE, CORRELATION = range(4)
+KNEE = 0.25
+"""A positive parameter is s sinh(KNEE softplus(t)): logarithmic near 0 and far above s, and linear between."""
+
+
+@kernel
+def constrain(free: Any, kinds: Any, shapes: Any, values: Any, chain: Any, tilt: Any) -> float:
+    """The log Jacobian, with the LKJ prior. `chain` gets each value's derivative, and `tilt` the result's."""
+    total = 0.0
+    for a in range(len(kinds)):
+        t = free[a]
+        if kinds[a] == FREE:
+            values[a], chain[a], tilt[a] = t, 1.0, 0.0
+        elif kinds[a] == INCREMENT:
+            chain[a], tilt[a] = math.exp(t), 1.0
+            values[a] = values[a - 1] + chain[a]
+            total += t
+        elif kinds[a] == POSITIVE:
+            soft, share = KNEE * (max(t, 0.0) + math.log1p(math.exp(-abs(t)))), 1.0 / (1.0 + math.exp(-t))
+            values[a], chain[a] = shapes[a] * math.sinh(soft), shapes[a] * math.cosh(soft) * KNEE * share
+            tilt[a] = math.tanh(soft) * KNEE * share + 1.0 - share
+            total += math.log(chain[a])
+        else:
+            values[a], chain[a] = math.tanh(t), 1.0 / math.cosh(t) ** 2
+            tilt[a] = -2.0 * shapes[a] * values[a]
+            total += shapes[a] * math.log(chain[a])
+    return total
+
+
+@kernel
+def log_prior(prior_map: Any, priors: Any, values: Any, slopes: Any) -> float:
+    """Each prior is a Student t in (x - location) * sharpness, times x^power e^(-rate x)."""
+    total = 0.0
+    for a in range(len(priors)):
+        x = dot(prior_map[a], values)
+        degrees, sharpness, power, rate = priors[a, 0], priors[a, 2], priors[a, 3], priors[a, 4]
+        t = (x - priors[a, 1]) * sharpness
+        if degrees == math.inf:
+            total, slope = total - 0.5 * t * t, -t * sharpness
+        else:
+            total -= 0.5 * (degrees + 1.0) * math.log1p(t * t / degrees)
+            slope = -(degrees + 1.0) * t * sharpness / (degrees + t * t)
+        if rate > 0.0:
+            total, slope = total + power * math.log(x) - rate * x, slope + power / x - rate
+        add(slopes[: len(priors)], slope, prior_map[a])
+    return total
+
+
+@kernel
+def set_precision(values: Any, places: Any, small: Any) -> float:
+    """log |Λ|, with Λ, Λ⁻¹ and Q left in `small`. `places` locates each SD and partial correlation, or is -1."""
+    factor, inverse, precision, size, total = small[0], small[1], small[2], len(places), 0.0
+    for a in range(size):
+        rest = values[places[a, a]]
+        for b in range(a):
+            partial = values[places[a, b]] if places[a, b] >= 0 else 0.0
+            factor[a, b] = rest * partial
+            rest *= math.sqrt(1.0 - partial * partial)
+        factor[a, a], inverse[a, a] = rest, 1.0 / rest
+        total += math.log(rest)
+        for b in range(a):
+            entry = 0.0
+            for k in range(b, a):
+                entry -= factor[a, k] * inverse[k, b]
+            inverse[a, b] = entry / rest
+    for a in range(size):
+        for b in range(size):
+            precision[a, b] = 0.0
+            for k in range(max(a, b), size):
+                precision[a, b] += inverse[k, a] * inverse[k, b]
+    return total
+
+
+@kernel
+def precision_backwards(values: Any, places: Any, small: Any, levels: int, slopes: Any) -> None:
+    """Carry the slope in Q, `small[3]`, and that of -levels log |Λ|, to the SDs and partial correlations."""
+    factor, inverse, precision, by_precision, product = small[0], small[1], small[2], small[3], small[4]
+    size = len(places)
+    for a in range(size):
+        for b in range(size):
+            product[a, b] = dot(precision[a, :size], by_precision[b])
+        later, rest = 0.0, factor[a, a]
+        for b in range(a, -1, -1):
+            by_factor = -2.0 * dot(product[a, : b + 1], inverse[b])
+            if a == b:
+                by_factor -= levels / rest
+            elif places[a, b] >= 0:
+                partial = values[places[a, b]]
+                rest /= math.sqrt(1.0 - partial * partial)
+                slopes[places[a, b]] += by_factor * rest - later * partial / (1.0 - partial * partial)
+            later += by_factor * factor[a, b]
+        slopes[places[a, a]] += later / values[places[a, a]]
