@@ -5,6 +5,9 @@ python benchmarks/every_call.py [SHAPE ...]
 
 from timing import timed  # isort: skip
 
+import contextlib
+import copy
+import io
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +18,7 @@ import workloads
 from against_glmm import glmm_fit
 
 import mixsift as ms
+from mixsift.cli import main
 
 SHAPES = {
     "many tiny groups": ("binomial", 30_000, 10_000, "x1 + x2 + (1 | g)"),
@@ -38,39 +42,60 @@ def simulated(family, n, groups):
     y = {"gaussian": latent, "binomial": 1 * (latent > 0)}.get(kind, np.digitize(latent, [-1, 0, 1]))
     if kind in ("poisson", "negbin1"):
         y = rng.poisson(np.exp(eta))
-    return pd.DataFrame({"y": y, "x1": x[0], "x2": x[1], "x3": x[2], "g": g.astype(str), "f": f.astype(str)})
+    labels = {"g": g.astype(str), "f": f.astype(str), "k": rng.choice(list("abc"), n)}
+    return pd.DataFrame({"y": y, "x1": x[0], "x2": x[1], "x3": x[2]} | labels)
+
+
+def calls(data, formula, family, folder, backend="auto"):
+    """The calls by name. Those of a fit work on a copy of it, which has nothing cached."""
+    given, saved, table = (formula, data, family), folder / "saved", folder / "data.csv"
+    ranking, fitted = ms.select(*given, backend=backend, n_jobs=1), ms.fit(*given, backend=backend)
+    slope = "1:x1" if family == "multinomial" else "x1"
+    data.to_csv(table, index=False)
+    command = ["select", str(table), formula, "--family", family, "--backend", backend, "--n-jobs", "1"]
+
+    def fit():
+        return copy.copy(fitted)
+
+    def from_the_command_line():
+        with contextlib.redirect_stdout(io.StringIO()):
+            assert not main(command)
+
+    return {
+        "Laplace fit": lambda: ms.fit(*given, backend="laplace", reml=False),
+        "fit": lambda: ms.fit(*given, backend=backend),
+        "select": lambda: ms.select(*given, backend=backend, n_jobs=1),
+        "build_up": lambda: ms.build_up(*given, backend=backend),
+        "summary": lambda: fit().summary(),
+        "profile one slope": lambda: fit().confint(method="profile", terms=slope),
+        "bootstrap, 40": lambda: fit().confint(method="bootstrap", n=40, seed=0),
+        "random_tests": lambda: fit().random_tests(),
+        "marginal_means": lambda: fit().marginal_means("x1", at={"x1": [0, 1]}),
+        "predict, with intervals": lambda: fit().predict(data, interval="confidence"),
+        "predict, population": lambda: fit().predict(data, groups="population"),
+        "ranef, icc and r2": lambda: (fit().ranef(), fit().icc(), fit().r2()),
+        "residuals and simulate": lambda: (fit().residuals("quantile", seed=0), fit().simulate(seed=0)),
+        "average": lambda: ranking.average().coef,
+        "stability, 10": lambda: ranking.stability(10, seed=0, n_jobs=1),
+        "report": lambda: ranking.report(folder / "report.html"),
+        "save and load": lambda: (ranking.save(saved), ms.load(saved)),
+        "read a CSV file": lambda: ms.read(table),
+        "mixsift select": from_the_command_line,
+    }
 
 
 def times(family, n, groups, terms, folder):
     data, formula = simulated(family, n, groups), f"y ~ {terms}"
-    ranking = ms.select(formula, data, family, n_jobs=1)
-    fit = ms.fit(formula, data, family)
-    calls = {
-        "Laplace fit": lambda: ms.fit(formula, data, family, backend="laplace", reml=False),
-        "fit": lambda: ms.fit(formula, data, family),
-        "select": lambda: ms.select(formula, data, family, n_jobs=1),
-        "summary": fit.summary,
-        "profile": lambda: fit.confint(method="profile", terms=["x1" if family != "multinomial" else "1:x1"]),
-        "predict": lambda: fit.predict(data, interval="confidence"),
-        "average": lambda: ranking.average().coef,
-        "report": lambda: ranking.report(folder / "report.html"),
-        "save and load": lambda: (ranking.save(folder / "saved"), ms.load(folder / "saved")),
-    }
-    found = {name: timed(call, 0)[0] for name, call in calls.items()}
+    found = {name: timed(call, 0.3)[0] for name, call in calls(data, formula, family, folder).items()}
     peer = np.nan
     if family in ("gaussian", "binomial", "poisson"):
-        peer, _ = timed(lambda: glmm_fit(workloads.Workload(data, formula, family, 1), formula), 0)
-    return {
-        "method": fit.method.split("; ")[1].split(", ")[-1 if "points" in fit.method else 0],
-        "glmm fit": peer,
-    } | found
+        peer, _ = timed(lambda: glmm_fit(workloads.Workload(data, formula, family, 1), formula), 0.3)
+    return {"glmm fit": peer} | found
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as directory:
-        for index, shape in enumerate(sys.argv[1:] or SHAPES):
-            row = times(*SHAPES[shape], Path(directory))
-            if not index:
-                print(f"| shape | {' | '.join(row)} |\n{'|---' * (len(row) + 1)}|")
-            cells = [value if isinstance(value, str) else f"{value:.2g}".replace("nan", "") for value in row.values()]
-            print(f"| {shape} | {' | '.join(cells)} |", flush=True)
+        seconds = pd.DataFrame({shape: times(*SHAPES[shape], Path(directory)) for shape in sys.argv[1:] or SHAPES})
+    print(f"| | {' | '.join(seconds)} |\n{'|---' * (seconds.shape[1] + 1)}|")
+    for name, row in seconds.iterrows():
+        print(f"| {name} | {' | '.join('' if np.isnan(value) else f'{value:.2g}' for value in row)} |")

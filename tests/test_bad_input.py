@@ -34,7 +34,7 @@ DATA = pd.DataFrame(
         ("I(count - 1) ~ age", {"family": "poisson"}, "negative in row 1"),
         ("share ~ age", {"family": "poisson"}, "not a whole number in row 2"),
         ("same ~ age", {}, "constant"),
-        ("y ~ wild", {}, "wild is infinite or undefined in 1 of 24 rows, first in row 7"),
+        ("y ~ wild", {}, "wild is infinite, undefined or beyond ±1e100 in 1 of 24 rows, first in row 7"),
         ("y ~ log(count)", {}, r"log\(count\) is infinite"),
         ("y ~ log(text)", {}, "needs numbers"),
         ("y ~ s(age, k = 5)", {}, "the arguments of s are x, knots, degree"),

@@ -1,6 +1,7 @@
 """The space of candidates, against the rules written out by brute force."""
 
 import itertools
+import math
 
 import pytest
 from hypothesis import given, settings
@@ -92,3 +93,12 @@ def test_the_space_is_exactly_the_subsets_that_meet_the_rules(data):
     space = ms.candidates(f"y ~ {' + '.join(terms)}", **options)
     assert list(space) == space[:]
     assert sorted(sorted(":".join(sorted(term)) for term in parse(str(each)).fixed[1:]) for each in space) == expected
+
+
+def test_all_pairs_of_many_variables_are_counted_under_a_size_limit():
+    formula = f"y ~ ({' + '.join(f'x{at}' for at in range(20))})^2"
+    sizes = [(mains, pairs) for mains in range(5) for pairs in range(5 - mains)]
+    expected = sum(math.comb(20, mains) * math.comb(math.comb(mains, 2), pairs) for mains, pairs in sizes)
+    assert len(ms.candidates(formula, max_terms=4)) == expected
+    with pytest.raises(ms.MixsiftError, match=r"at least 10\^57 candidates"):
+        ms.candidates(formula)

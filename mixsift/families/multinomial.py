@@ -43,6 +43,11 @@ class Multinomial(Categorical):
         counts = np.bincount(self.y, self.frequencies)
         return np.repeat(np.log(counts[1:] / counts[0])[:, None], len(self.y), axis=1), np.empty(0)
 
+    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
+        return np.asarray(softmax(np.concatenate([np.zeros_like(eta[:1]), eta]), axis=0))
+
     def constraints(self) -> Constraints:
         row, other = np.nonzero(self.y[:, None] != np.arange(len(self.levels)))
         unit = np.eye(len(self.levels))[:, 1:]

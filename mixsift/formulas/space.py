@@ -52,15 +52,12 @@ class Space(Sequence[Formula]):
         together = self._rules(shape.together, "together")
         self.subsets = self._fixed_subsets(exclusive, together)
         self.structures = list(self._structures(kept, exclusive, together))
+        _require_few_enough(self.subsets.fewest(self.structures[0].free) if self.structures else 0)
         counts = [self.subsets.count(each.required, each.free) for each in self.structures]
         self._ends = list(itertools.accumulate(counts))
         if not sum(counts):
             raise MixsiftError("No candidate meets keep, max_terms, exclusive and together at once.")
-        if sum(counts) > limits.CANDIDATES:
-            raise MixsiftError(
-                f"The formula has about 10^{math.log10(sum(counts)):.0f} candidates; the limit is "
-                f"{limits.CANDIDATES:.1e}. Use keep= or max_terms= to narrow it."
-            )
+        _require_few_enough(sum(counts))
 
     def fixed(self, mask: int) -> tuple[Term, ...]:
         """The fixed terms of a subset. A smooth stands in for its straight line."""
@@ -213,6 +210,14 @@ def _fixed_terms(formula: Formula) -> tuple[list[Term], dict[int, int]]:
             smooths[term] = line = next((each for each in (*terms, *formula.fixed) if set(each) == set(line)), line)
         terms += [each for each in dict.fromkeys([line, term]) if each not in terms]
     return terms, {terms.index(smooth): terms.index(line) for smooth, line in smooths.items()}
+
+
+def _require_few_enough(count: int) -> None:
+    if count > limits.CANDIDATES:
+        raise MixsiftError(
+            f"The formula has at least 10^{int(math.log10(count))} candidates; the limit is "
+            f"{limits.CANDIDATES:.1e}. Use keep= or max_terms= to narrow it."
+        )
 
 
 def _every_subset(terms: list[Term]) -> list[tuple[Term, ...]]:

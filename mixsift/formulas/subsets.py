@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from mixsift.errors import MixsiftError
 
-_MOST_STATES = 100_000
+_MOST_WORK = 2_000_000
+"""Items visited while counting: a few seconds."""
 
 
 def bits(mask: int) -> Iterator[int]:
@@ -40,7 +41,8 @@ class Subsets:
         self._impossible = sum(1 << item for item in range(size) if self.conflicts[item] & self.needs[item])
         self._linked = [self.needs[item] | self.needed_by[item] | self.conflicts[item] for item in range(size)]
         self._limited = self.most < counted.bit_count()
-        self._counts: dict[int, list[int]] = {0: [1]}
+        self._work = 0
+        self._counts: dict[int, tuple[int, list[int]]] = {0: (size, [1])}
 
     def closure(self, mask: int) -> int:
         """`mask` with all that it needs."""
@@ -64,7 +66,12 @@ class Subsets:
     def count(self, chosen: int, free: int) -> int:
         """How many subsets hold `chosen` and otherwise only items of `free`."""
         room = self.room(chosen)
-        return sum(self._by_size(free)[: room + 1]) if room >= 0 else 0
+        return sum(self._by_size(free, room * self._limited)) if room >= 0 else 0
+
+    def fewest(self, free: int) -> int:
+        """A quick lower bound on `count`: items that nothing needs and nothing conflicts with come and go freely."""
+        ends = [item for item in bits(free) if self.needed_by[item] & free == 1 << item and not self.conflicts[item]]
+        return 0 if self._limited else 2 ** len(ends)
 
     def nth(self, chosen: int, free: int, index: int) -> int:
         """The subset at `index` in the order of `each`."""
@@ -95,28 +102,32 @@ class Subsets:
         """`chosen` and `free` once `item` has joined."""
         return chosen | self.needs[item], free & ~self.needs[item] & ~self.conflicts[item]
 
-    def _by_size(self, free: int) -> list[int]:
-        """The number of subsets of `free` by size, or their total when size is not limited."""
-        if free not in self._counts:
-            if len(self._counts) > _MOST_STATES:
-                raise MixsiftError("The formula has too many candidates to count. Use keep= or fewer interactions.")
+    def _by_size(self, free: int, room: int) -> list[int]:
+        """The number of subsets of `free` of each size up to `room`, or their total when size is not limited."""
+        if self._limited and not room:
+            free &= ~self.dependents(free & self.counted)
+        if self._counts.get(free, (-1,))[0] < room:
+            self._work += free.bit_count()
+            if self._work > _MOST_WORK:
+                raise MixsiftError("The formula has too many candidates to count. Narrow it with keep= or max_terms=.")
             counts = [1]
             for component in self._components(free):
-                counts = _product(counts, self._connected_by_size(component), self.most + 1)
-            self._counts[free] = counts
-        return self._counts[free]
+                counts = _product(counts, self._connected_by_size(component, room), room + 1)
+            self._counts[free] = room, counts
+        return self._counts[free][1][: room + 1]
 
-    def _connected_by_size(self, free: int) -> list[int]:
+    def _connected_by_size(self, free: int, room: int) -> list[int]:
         counts = [0]
         while free:
             item = max(bits(free), key=lambda each: (self._linked[each] & free).bit_count())
             added, rest = self.include(0, free, item)
             shift = (added & free & self.counted).bit_count() * self._limited
-            counts = _sum(counts, [0] * shift + self._by_size(rest))
+            if shift <= room:
+                counts = _sum(counts, [0] * shift + self._by_size(rest, room - shift))
             free &= ~self.needed_by[item]
             if next(self._components(free), 0) != free:
                 break
-        return _sum(counts, self._by_size(free))
+        return _sum(counts, self._by_size(free, room))
 
     def _components(self, free: int) -> Iterator[int]:
         while free:

@@ -150,7 +150,7 @@ class Variables:
             undefined = ~(np.abs(found.reshape(self.n, -1)) < 1e100).all(axis=1)
         if undefined.any():
             raise MixsiftError(
-                f"{variable} is infinite or undefined in {undefined.sum():,} of {self.n:,} rows, "
+                f"{variable} is infinite, undefined or beyond ±1e100 in {undefined.sum():,} of {self.n:,} rows, "
                 f"first in row {self.positions[undefined][0] + 1}."
             )
         return found

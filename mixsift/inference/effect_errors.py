@@ -14,7 +14,7 @@ from mixsift.backends.protocol import Estimate
 from mixsift.families.base import CompiledFamily, Family
 from mixsift.inference.predictors import Predictors
 
-_ENTRIES_AT_ONCE = 4_000_000
+_ENTRIES_AT_ONCE = 400_000
 
 
 class EffectErrors:
@@ -46,11 +46,12 @@ class EffectErrors:
         widest = int(np.diff(self.rest_inverse.indptr).max(initial=1))
         step = max(_ENTRIES_AT_ONCE // widest, 1)
         z = self._loadings(predictors)
+        on_first, on_rest = ([each[:, part] for each in z] for part in (self.first, self.rest))
         covariance = np.empty((predictors.n, len(z), len(z)))
         for start in range(0, predictors.n, step):
             rows = slice(start, start + step)
-            first = [each[rows][:, self.first] for each in z]
-            rest = [each[rows][:, self.rest] - own @ self.carried for each, own in zip(z, first, strict=True)]
+            first = [each[rows] for each in on_first]
+            rest = [each[rows] - own @ self.carried for each, own in zip(on_rest, first, strict=True)]
             for k in range(len(z)):
                 left, right = first[k] @ self.first_inverse, rest[k] @ self.rest_inverse
                 for m in range(len(z)):

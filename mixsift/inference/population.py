@@ -9,7 +9,7 @@ from mixsift.families.poisson import Poisson
 
 _REACH = 6.5
 _MOST_NODES = 8192
-_VALUES_AT_ONCE = 250_000
+_VALUES_AT_ONCE = 30_000
 
 
 def population_mean(family: Family, eta: np.ndarray, extra: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -21,10 +21,10 @@ def population_mean(family: Family, eta: np.ndarray, extra: np.ndarray, spread: 
     variances, axes = np.linalg.eigh(spread)
     roots = (axes * np.sqrt(np.maximum(variances, 0))[:, None, :]) @ axes.mT
     # Rows are grouped by how fine a rule they need, so that a row's result does not depend on the others.
-    fineness = np.ceil(np.log2(2 + variances[:, -1])).astype(int)
+    fineness = np.ceil(2 * np.log2(1 + variances[:, -1].clip(0))).astype(int)
     result = np.empty((len(family.levels) if family.categorical else 1, eta.shape[1]))
     for each in np.unique(fineness).tolist():
-        nodes, weights = _rule(len(eta), (0.6 if len(eta) == 1 else 1.0) * 2 ** (-each / 2))
+        nodes, weights = _rule(len(eta), (0.4 if len(eta) == 1 else 0.9) * 2 ** (-each / 4))
         rows = np.flatnonzero(fineness == each)
         for part in np.array_split(rows, min(len(rows) * len(nodes) // _VALUES_AT_ONCE + 1, len(rows))):
             shifted = eta[:, part, None] + np.moveaxis(roots[part] @ nodes.T, 1, 0)

@@ -18,6 +18,13 @@ Target = Callable[[np.ndarray], float]
 _ON_CONTOUR = 1e-4
 
 
+class _Arrived(Exception):
+    """Carries a point on the region's edge where the target can go no further.
+
+    With many rows, SLSQP's last step gains less than the log-likelihood's rounding, and it would reject it for ever.
+    """
+
+
 class Profile:
     """The region of an ML fit.
 
@@ -160,15 +167,24 @@ class Profile:
             constraints.append(
                 {"type": "ineq", "fun": lambda z: weight * (value(z) - limit), "jac": lambda z: weight * slope(z)}
             )
-        found = minimize(
-            lambda z: weight * (value(z) - origin),
-            start,
-            jac=lambda z: weight * slope(z),
-            method="SLSQP",
-            constraints=constraints,
-            options={"ftol": 1e-9, "maxiter": 200},
-        )
-        end, left = value(found.x), slack(found.x)[0]
+
+        def objective(z: np.ndarray) -> float:
+            left, inward = slack(z)
+            if abs(left) < 1e-7 and _is_parallel(inward @ self.axes, weight * slope(z)):
+                raise _Arrived(z.copy())
+            return weight * (value(z) - origin)
+
+        options = {"method": "SLSQP", "constraints": constraints, "options": {"ftol": 1e-9, "maxiter": 200}}
+        try:
+            found = minimize(objective, start, jac=lambda z: weight * slope(z), **options)
+            z, success = found.x, found.success
+        except _Arrived as arrived:
+            z, success = arrived.args[0], True
+        end, left = value(z), slack(z)[0]
         if left > -_ON_CONTOUR and limit is not None and side * (limit - end) < 1e-7 * size:
             return limit
-        return end if found.success and abs(left) < _ON_CONTOUR and side * (end - origin) > 0 else np.nan
+        return end if success and abs(left) < _ON_CONTOUR and side * (end - origin) > 0 else np.nan
+
+
+def _is_parallel(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool(np.linalg.norm(first / np.linalg.norm(first) - second / np.linalg.norm(second)) < 2e-5)
