@@ -141,6 +141,11 @@ class Scorer:
                         running[workers.submit_with_data(models[batch])] = batch
                     else:
                         yield batch, found
+        except KeyboardInterrupt:
+            for future, batch in running.items():
+                if future.done() and not future.cancelled() and not future.exception() and future.result():
+                    yield batch, future.result()
+            raise
         except Exception as error:
             if isinstance(error, MixsiftError) or self.resources.executor is None:
                 raise
