@@ -95,10 +95,66 @@ def test_a_refit_keeps_the_rows_of_the_search():
         ("funds + x + (1 | school) + (1 + x | room)", [10, 10, 47]),
         ("kind + (1 + kind || school)", [11, 11, 11]),
         ("funds + skill + x + (1 | school) + (1 | rater)", [8, 10, 8, 458]),
+        ("funds + x + (0 + x | school)", [466, 466, 11]),
+        ("funds + (0 + kind || school)", [10, 10]),
+        ("0 + kind + funds + (1 | school)", [10, 10, 10, 10]),
     ],
 )
 def test_between_within_df_go_level_by_level(schools, right, expected):
     assert ms.fit(f"y ~ {right}", schools, backend="laplace").tidy().df.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "random", "what", "by", "df"),
+    [
+        ("kind * rich", "kind + kind:rich", "(1 | school)", "rich", "kind", 10),
+        ("kind + rich", "0 + kind + rich", "(1 | school)", "rich", (), 10),
+        ("kind + rich", "0 + kind + rich", "(1 | school)", "kind", (), 466),
+        ("rich * (wave + I(wave^2))", "rich * factor(wave)", "(1 + wave | school)", "wave", "rich", 10),
+        ("wave", "I(2 * wave + 1)", "(1 + factor(wave) || school)", "wave", (), 11),
+    ],
+)
+def test_tests_do_not_depend_on_the_coding(schools, first, second, random, what, by, df):
+    frame = schools.assign(rich=schools.school % 2, wave=schools.rater % 3)
+    at = {"wave": [0, 2]} if what == "wave" else None
+    one, other = (
+        ms.fit(f"y ~ {fixed} + {random}", frame, backend="laplace").contrast(what, by, at=at)
+        for fixed in (first, second)
+    )
+    assert set(one.df) == set(other.df) == {df}
+    np.testing.assert_allclose(one.se, other.se, rtol=1e-3)
+
+
+def test_a_few_twins_among_only_children_are_tested_on_the_families():
+    rng, child = np.random.default_rng(0), np.arange(43).repeat(6)
+    frame = pd.DataFrame({"child": child, "family": child % 40, "a": rng.normal(size=43)[child]})
+    frame["y"] = rng.poisson(np.exp(0.3 * frame.a + 0.4 * rng.normal(size=40)[frame.family]))
+    assert ms.fit("y ~ a + (1 | family/child)", frame, "poisson").tidy().df.tolist() == [39, 38]
+
+
+def test_an_ordinal_linear_predictor_is_tested_without_its_thresholds(schools):
+    fit = ms.fit("y ~ x + (1 | school)", schools.assign(y=schools.y + schools.rater % 2), "ordinal")
+    band = fit.predict({"x": [1.0]}, groups="typical", scale="link", interval="confidence")
+    np.testing.assert_allclose(band, fit.tidy()[list(band)])
+    assert fit.tidy(thresholds=True).df.tolist() == [467, 11, 11]
+    np.testing.assert_allclose(fit.tables()["thresholds"].eval("(se / ml_se) ** 2"), 12 / 11)
+
+
+@pytest.mark.parametrize("adjust", ["tukey", "bonferroni"])
+def test_a_lone_estimable_pair_needs_no_adjustment(schools, adjust):
+    frame = schools.assign(rich=schools.school % 2).query("rich == 0 or kind != 'c'")
+    fit = ms.fit("x ~ kind * rich + (1 | school)", frame)
+    plain, adjusted = (fit.contrast("kind", "rich", adjust=each) for each in ("none", adjust))
+    pd.testing.assert_frame_equal(adjusted[3:], plain[3:], rtol=1e-4)
+    assert (adjusted.upper[:3] > plain.upper[:3]).all()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_the_average_of_one_model_has_that_model_s_limits(schools, family):
+    ranking = ms.select(["y ~ funds + x + (1 | school)"], schools, family)
+    averaged, own = ranking.average().full, ranking.best.tidy()
+    np.testing.assert_allclose(averaged.upper - averaged.lower, own.upper - own.lower)
+    np.testing.assert_allclose(averaged.se, ranking.best.se)
 
 
 def test_between_within_df_equal_nlme():

@@ -89,7 +89,7 @@ class Effects(Wald):
             cells = _repeated(grid.cells(), "category", self.likelihood.levels)
             table = self._probabilities(grid.coding, means, offset, level, df)
         else:
-            cells, table = grid.cells(), self._on_response(self._on_link(grid.coding, means, offset, level, df))
+            cells, table = grid.cells(), self._on_response(grid.coding, means, offset, level, df)
         return pd.concat([cells, table.drop(columns=["statistic", "p"])], axis=1)
 
     def contrast(
@@ -178,13 +178,16 @@ class Effects(Wald):
         table.loc[~np.tile(coding.estimable(means), logits)] = np.nan
         return table
 
-    def _on_response(self, table: pd.DataFrame) -> pd.DataFrame:
+    def _on_response(
+        self, coding: Coding, means: np.ndarray, offset: np.ndarray, level: float, df: str
+    ) -> pd.DataFrame:
         """The inverse link of the estimates and their limits, with delta-method standard errors."""
 
         def mean(eta: pd.Series) -> np.ndarray:
             found = self.likelihood.mean(eta.fillna(0).to_numpy()[None], self.estimate.extra)[0]
             return np.where(eta.isna(), np.nan, found)
 
+        table = self._on_link(coding, means, offset, level, df)
         step = 1e-4 * table.se
         se = (mean(table.estimate + step) - mean(table.estimate - step)) / 2e-4
         return table.assign(estimate=mean(table.estimate), se=se, lower=mean(table.lower), upper=mean(table.upper))
@@ -239,16 +242,21 @@ def _as_ratios(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _adjusted(table: pd.DataFrame, adjust: str, level: float, n_means: int) -> pd.DataFrame:
-    """p-values and intervals that hold for all pairs among `n_means` at once."""
-    pairs = n_means * (n_means - 1) // 2
-    if adjust == "none" or pairs == 1:
+    """p-values and intervals that hold at once for the estimable pairs among each run of `n_means` means."""
+    size = n_means * (n_means - 1) // 2
+    if adjust == "none" or size == 1:
         return table
+    pairs = table.se.notna().to_numpy().reshape(-1, size).sum(axis=1).repeat(size).clip(1)
     if adjust == "bonferroni":
-        wider = t_tests(table.estimate, table.se, table.df, 1 - 2 * tail_of(level) / pairs)
-        return wider.assign(p=np.minimum(pairs * table.p, 1))
-    from scipy.stats import studentized_range
+        from scipy.special import stdtrit
 
-    quantile = functools.cache(lambda df: studentized_range.ppf(level, n_means, df))
-    margin = table.se * table.df.round(4).map(quantile, na_action="ignore") / np.sqrt(2)
-    p = studentized_range.sf(np.sqrt(2) * table.statistic.abs(), n_means, table.df)
+        p = np.minimum(pairs * table.p, 1)
+        margin = table.se * stdtrit(np.minimum(table.df, 1e15), 1 - tail_of(level) / pairs)
+    else:
+        from scipy.stats import studentized_range
+
+        means = (1 + np.sqrt(1 + 8 * pairs)) / 2
+        quantile = np.vectorize(functools.cache(functools.partial(studentized_range.ppf, level)))
+        margin = table.se * quantile(means, table.df.round(4).fillna(0)) / np.sqrt(2)
+        p = studentized_range.sf(np.sqrt(2) * table.statistic.abs(), means, table.df)
     return table.assign(p=p, lower=table.estimate - margin, upper=table.estimate + margin)

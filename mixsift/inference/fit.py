@@ -63,16 +63,22 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
             ("Criteria", f"AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}, HQIC {self.hqic:.2f}"),
         ]
 
+    def _tests_table(self, df: str) -> pd.DataFrame:
+        """The coefficients and then the thresholds, with both standard errors if the tests correct any."""
+        table = self.tidy(df=df, thresholds=True)
+        if len(table) and (self._rule(df).inflation(np.eye(len(table))) > 1).any():
+            table.insert(2, "ml_se", np.sqrt(np.diag(self._tested.estimate.vcov)))
+        return table
+
     def _fixed_section(self, df: str = "auto") -> Section:
-        table = self.tidy(df=df)
-        if table.empty:
-            return Section("Fixed effects", ["None.", *self.remarks])
-        notes = [f"95% intervals, and {self._rule(df).description}."]
-        if self._tests_are_refitted:
+        table = self._tests_table(df).iloc[: len(self._names)]
+        notes = [f"95% intervals, and {self._rule(df).description}."] * bool(len(self._linear_names))
+        if self._tests_are_refitted and notes:
             notes[0] += " They come from the REML refit; the likelihood and criteria above are ML."
-        if (self._rule(df).inflation(np.eye(len(self._linear_names))) > 1).any():
-            table.insert(2, "ml_se", self.se.to_numpy())
+        if "ml_se" in table:
             notes[0] += " ml_se is the uncorrected standard error."
+        if table.empty:
+            return Section("Fixed effects", ["None.", *notes, *self.remarks])
         separated = table.se.isna()
         if separated.any():
             table.loc[separated, "estimate"] = np.nan
@@ -99,8 +105,8 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
         return Section("Terms", [Table(_tidied(self.anova(df=df), "num_df", "den_df")), note])
 
     def _threshold_section(self, df: str = "auto") -> Section:
-        table = self.tidy(df=df, thresholds=True).iloc[len(self._names) :].rename_axis("threshold")
-        table = table.loc[:, ["estimate", "se", "lower", "upper"]].where(table.se.notna())
+        table = self._tests_table(df).iloc[len(self._names) :].rename_axis("threshold")
+        table = table.filter(["estimate", "se", "ml_se", "lower", "upper"]).where(table.se.notna())
         return Section("Thresholds", [Table(table)] if len(table) else [])
 
     def _random_section(self) -> Section:

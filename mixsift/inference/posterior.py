@@ -76,6 +76,9 @@ class PosteriorFit(PosteriorPredictions):
             _refuse("adjust=")
         return super().contrast(*what, **options).drop(columns=_TESTS)
 
+    def marginal_means(self, *factors: Any, **options: Any) -> pd.DataFrame:
+        return super().marginal_means(*factors, **options).drop(columns="df")
+
     def standardised(self, level: float = 0.95, *, df: str = "auto") -> pd.DataFrame:
         return super().standardised(level, df=df).drop(columns=_TESTS)
 
@@ -102,8 +105,10 @@ class PosteriorFit(PosteriorPredictions):
         etas = draws.coef.reshape(len(draws.coef), len(family.logits), -1) @ columns.T + offset
         chances = np.array([family.mean(eta, extra).ravel() for eta, extra in zip(etas, draws.extra, strict=True)])
         table = _as_wald(chances, level, df)
-        table.loc[~np.tile(coding.estimable(means), len(family.levels))] = np.nan
+        table.loc[~np.tile(coding.estimable(means), len(table) // len(means))] = np.nan
         return table
+
+    _on_response = _probabilities
 
     @property
     def _tests_are_refitted(self) -> bool:
@@ -112,6 +117,9 @@ class PosteriorFit(PosteriorPredictions):
     @property
     def _linear_draws(self) -> np.ndarray:
         return np.hstack([self._draws.coef, self._draws.extra])[:, : len(self.estimate.vcov)]
+
+    def _tests_table(self, df: str) -> pd.DataFrame:
+        return self.tidy(df=df, thresholds=True)
 
     def _wald(self, weights: np.ndarray, level: float, df: str, shift: np.ndarray | float = 0.0) -> pd.DataFrame:
         return _as_wald(self._linear_draws @ weights.T + shift, level, df)

@@ -186,15 +186,17 @@ class Predictions(GroupEffects, Wald):
             limits[:, :, bounded] = build(predictors.take(bounded), request)[1:]
         return Band(estimate, *limits)
 
-    def _errors(self, predictors: Predictors, groups: str) -> Errors:
+    def _errors(self, predictors: Predictors, request: Request) -> Errors:
         size, width, source = predictors.n_logits, predictors.fixed.shape[1], self._tested
         slopes, own = np.zeros((size, predictors.n, len(self.estimate.vcov))), np.zeros((predictors.n, size, size))
-        if groups == "conditional" and predictors.random:
+        if request.groups == "conditional" and predictors.random:
             slopes, own = source._effect_errors.of(predictors)
         for k in range(size):
             slopes[k, :, k * width : (k + 1) * width] += predictors.fixed
         involved = slopes.sum(axis=0)
-        involved[:, size * width :] = 1
+        if request.scale == "response":  # A probability rests on η less a threshold.
+            thresholds = involved[:, size * width :]
+            thresholds -= 1 / max(thresholds.shape[1], 1)
         most_df = 1e15 if self.sigma is None else self.nobs - width
         rule, vcov = self._rule("auto"), np.nan_to_num(source.estimate.vcov)
         return Errors(slopes, vcov, own, rule.each(involved), rule.inflation(involved), most_df)
@@ -208,7 +210,7 @@ class Predictions(GroupEffects, Wald):
 
     def _mean_band(self, predictors: Predictors, request: Request) -> Band:
         family, extra, factors = self.likelihood, self.estimate.extra, self.estimate.factors
-        eta, errors = self._eta(predictors, request.groups), self._errors(predictors, request.groups)
+        eta, errors = self._eta(predictors, request.groups), self._errors(predictors, request)
         link_se, link_margin = errors.margin(*errors.link_variances(), request.level)
         if request.scale == "link" or self.sigma is not None:
             return Band(eta, link_se, eta - link_margin, eta + link_margin)
@@ -238,7 +240,7 @@ class Predictions(GroupEffects, Wald):
         return surface, surface.theta(peak.x), to_user @ np.linalg.solve(peak.hessian, to_user.T)
 
     def _response_band(self, predictors: Predictors, request: Request) -> Band:
-        eta, errors = self._eta(predictors, request.groups), self._errors(predictors, request.groups)
+        eta, errors = self._eta(predictors, request.groups), self._errors(predictors, request)
         (shared, rest), source = errors.link_variances(), self._tested.estimate
         if request.groups != "typical":
             shared += predictors.spread(source.factors, new_only=True)[:, 0, 0]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,18 @@ from mixsift.selection.workers import thread_count, threads
 
 _NEGLIGIBLE = 1e-7
 """The share of the weight that may be left out, of all models and of those that have any one coefficient."""
+_MINOR = 1e-3
+"""The share of the weight, likewise, whose models may have normal intervals in place of their own tests'."""
 T = TypeVar("T")
+
+
+class _Parameters(NamedTuple):
+    """The rows of the models that matter, and arrays of (those models, names)."""
+
+    rows: np.ndarray
+    present: np.ndarray
+    values: np.ndarray
+    variances: np.ndarray
 
 
 class Average:
@@ -52,11 +63,11 @@ class Average:
     @property
     def coef(self) -> pd.Series:
         """The estimates of `full`."""
-        return self.full["estimate"].rename("coef")
+        return self._moments(conditional=False)[0]["estimate"].iloc[: self._n_coefficients].rename("coef")
 
     @property
     def se(self) -> pd.Series:
-        return self.full["se"]
+        return self._moments(conditional=False)[0]["se"].iloc[: self._n_coefficients]
 
     @property
     def thresholds(self) -> pd.DataFrame | None:
@@ -154,43 +165,63 @@ class Average:
         return len(self._holders)
 
     @cached_property
-    def _parameters(self) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Names; the weights of the models that matter; and (models, names) presence, estimates and variances."""
-        needed = _matters(self._weights)
-        for rows in map(np.array, self._holders.values()):
-            needed[rows[_matters(self._weights[rows])]] = True
+    def _names(self) -> pd.Index:
+        """The coefficients, then the thresholds."""
         family = self._ranking.problem.families[self.families[0]]
-        names = [*self._holders, *(() if family.has_intercept else family.extra_names)]
-        place = {name: at for at, name in enumerate(self._holders)}
-        rows = np.flatnonzero(needed)
-        present, (values, variances) = np.zeros((len(rows), len(names)), bool), np.zeros((2, len(rows), len(names)))
+        return pd.Index([*self._holders, *(() if family.has_intercept else family.extra_names)], name="term")
+
+    def _places(self, model: Model) -> np.ndarray:
+        """Where a model's coefficients and thresholds are among `_names`."""
+        own = self._names[: self._n_coefficients].get_indexer(self._ranking.problem.coefficient_names(model))
+        return np.r_[own, self._n_coefficients : len(self._names)]
+
+    def _rows_that_matter(self, negligible: float) -> np.ndarray:
+        needed = _matters(self._weights, negligible)
+        for rows in map(np.array, self._holders.values()):
+            needed[rows[_matters(self._weights[rows], negligible)]] = True
+        return np.flatnonzero(needed)
+
+    @cached_property
+    def _parameters(self) -> _Parameters:
+        rows = self._rows_that_matter(_NEGLIGIBLE)
+        shape = len(rows), len(self._names)
+        present, values, variances = np.zeros(shape, bool), np.zeros(shape), np.zeros(shape)
         for at, (model, estimate) in enumerate(self._each(rows, lambda fit: (fit.model, fit.estimate))):
-            own = [
-                *map(place.__getitem__, self._ranking.problem.coefficient_names(model)),
-                *range(len(place), len(names)),
-            ]
-            found = estimate.linear
+            own, found = self._places(model), estimate.linear
             found[list(estimate.separated)] = np.nan
             present[at, own], values[at, own], variances[at, own] = True, found, np.diag(estimate.vcov)
-            values[
-                at, [place[name] for name in undefined_coefficients(self._ranking.problem, model) if name in place]
-            ] = np.nan
-        return names, self._weights[rows], present, values, variances
+            values[at, self._names.isin(undefined_coefficients(self._ranking.problem, model))] = np.nan
+        return _Parameters(rows, present, values, variances)
 
-    def _table(self, *, conditional: bool) -> pd.DataFrame:
-        names, weights, present, values, variances = self._parameters
-        shares = weights[:, None] * (present | (not conditional))
+    @cached_property
+    def _margins(self) -> np.ndarray:
+        """(models, names): half the width of each model's own interval."""
+        margins, rows = self._multiplier * np.sqrt(self._parameters.variances), self._rows_that_matter(_MINOR)
+        for row, table in zip(rows, self._each(rows, lambda fit: fit.tidy(self.level, thresholds=True)), strict=True):
+            at = np.searchsorted(self._parameters.rows, row)
+            margins[at, self._places(self._models[row])] = (table["upper"] - table["lower"]) / 2
+        return np.asarray(margins)
+
+    def _moments(self, *, conditional: bool) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        """The estimates with their errors; each model's share in them; and the variance between models."""
+        rows, present, values, variances = self._parameters
+        shares = self._weights[rows, None] * (present | (not conditional))
         with np.errstate(invalid="ignore"):
             shares = shares / shares.sum(axis=0)
         values = np.where(shares > 0, values, 0)
         mean = (shares * values).sum(axis=0)
-        se = np.sqrt((shares * (variances + (values - mean) ** 2)).sum(axis=0))
-        columns = {"estimate": mean, "se": se, "lower": mean - self._multiplier * se}
-        columns |= {"upper": mean + self._multiplier * se, "weight": weights @ present / weights.sum()}
-        table = pd.DataFrame(columns, pd.Index(names, name="term"))
-        return self._ranking.labelled(table)
+        between = (shares * (values - mean) ** 2).sum(axis=0)
+        table = pd.DataFrame({"estimate": mean, "se": np.sqrt((shares * variances).sum(axis=0) + between)}, self._names)
+        return self._ranking.labelled(table), shares, between
+
+    def _table(self, *, conditional: bool) -> pd.DataFrame:
+        table, shares, between = self._moments(conditional=conditional)
+        margin = np.sqrt((shares * self._margins**2).sum(axis=0) + self._multiplier**2 * between)
+        weights = self._weights[self._parameters.rows]
+        weight = weights @ self._parameters.present / weights.sum()
+        return table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin, weight=weight)
 
 
-def _matters(weights: np.ndarray) -> np.ndarray:
+def _matters(weights: np.ndarray, negligible: float = _NEGLIGIBLE) -> np.ndarray:
     """Which of `weights`, largest first, come before a negligible tail."""
-    return np.asarray(np.cumsum(weights[::-1])[::-1] > _NEGLIGIBLE * weights.sum())
+    return np.asarray(np.cumsum(weights[::-1])[::-1] > negligible * weights.sum())

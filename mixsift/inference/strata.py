@@ -1,0 +1,138 @@
+"""Between-within tests: which combinations of coefficients are tested on groups, and on how many.
+
+A *stratum* is a grouping factor with its intercept or one of its slopes, and has one observation a group. Its *moves*
+are the changes of the coefficients that its random effects could imitate. A combination is tested on every stratum
+with a move that alters it, so tests do not depend on how the model is coded.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mixsift.data.frames import Labels
+from mixsift.formulas.nesting import is_constant_within, is_nested, within_groups
+from mixsift.formulas.terms import Term
+from mixsift.inference.comparison import spans
+from mixsift.inference.estimates import Estimates
+
+_INTERCEPT, _SLOPES_TOGETHER = "", "+"
+_UNEXPLAINED, _ROUNDING = 1e-10, 1e-7
+
+
+class Stratum(NamedTuple):
+    moves: np.ndarray
+    """(columns, moves): orthonormal, for columns of length one."""
+    observations: float
+    df: float
+
+
+class BetweenWithin:
+    """A combination has the fewest df among its strata and, if `corrected`, the most inflation.
+
+    ML divides a stratum's squares by its observations, where an unbiased estimate divides by the df that are left.
+    """
+
+    def __init__(self, fit: Estimates, corrected: bool) -> None:
+        self.description = "t tests with between-within degrees of freedom"
+        self.description += " and standard errors corrected for the number of groups" * corrected
+        self._family, design = fit.likelihood, fit.problem.design
+        axes, triangle = np.linalg.qr(design.matrix(design.columns(fit.problem.fixed_terms(fit.model))))
+        self._lengths = np.linalg.norm(triangle, axis=0)
+        self._strata = _strata(fit, _Columns(axes, triangle / self._lengths))
+        self._df = np.array([each.df if each.df > 0 else np.nan for each in self._strata])
+        inflations = np.array([each.observations for each in self._strata]) / self._df
+        self._inflations = np.nan_to_num(inflations, nan=1) if corrected else np.ones(len(inflations))
+
+    def each(self, weights: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(self._involved(weights), self._df, np.inf).min(axis=1))
+
+    def joint(self, weights: np.ndarray) -> float:
+        return float(self.each(weights).min())
+
+    def inflation(self, weights: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(self._involved(weights), self._inflations, 1.0).max(axis=1))
+
+    def _involved(self, weights: np.ndarray) -> np.ndarray:
+        """(combinations, strata). What involves no other, as a gap between thresholds does, is tested on the rows."""
+        size = len(self._lengths)
+        if not self._family.has_intercept:
+            weights = np.c_[-weights[:, size - 1 :].sum(axis=1), weights[:, : size - 1]]
+        by_logit = weights.reshape(len(weights), len(self._family.logits), size) / self._lengths
+        shares = np.transpose([np.linalg.norm(by_logit @ each.moves, axis=(1, 2)) for each in self._strata])
+        involved = shares > _ROUNDING * np.linalg.norm(by_logit, axis=(1, 2))[:, None]
+        involved[:, -1] |= ~involved.any(axis=1)
+        return np.asarray(involved)
+
+
+class _Columns(NamedTuple):
+    """The fixed columns, scaled to length one, as the QR factors `axes` and `triangle`."""
+
+    axes: np.ndarray
+    triangle: np.ndarray
+
+    def imitated_by(self, effects: Sequence[np.ndarray], groups: Labels) -> np.ndarray:
+        """The moves that, within each group, are some combination of `effects`."""
+        codes, size, units = groups.codes, len(self.triangle), list[np.ndarray]()
+        explained = np.zeros((size, size))
+        for effect in effects:
+            rest = effect - sum(unit * np.bincount(codes, effect * unit)[codes] for unit in units)
+            squares = np.bincount(codes, rest * rest)
+            is_new = squares > _ROUNDING**2 * np.bincount(codes, effect * effect)
+            units.append(rest / np.sqrt(np.where(is_new, squares, np.inf))[codes])
+            sums = np.reshape([np.bincount(codes, axis * units[-1]) for axis in self.axes.T], (size, len(squares)))
+            explained += sums @ sums.T
+        shares, directions = np.linalg.eigh(explained)
+        return np.linalg.qr(np.linalg.solve(self.triangle, directions[:, shares > 1 - _UNEXPLAINED])).Q
+
+
+def _strata(fit: Estimates, columns: _Columns) -> list[Stratum]:
+    """The strata of the groups, and then the rows'."""
+    labels = {group: fit.problem.design.variables.group(group) for group in fit.model.formula.groups}
+    sizes = {group: len(each.levels) for group, each in labels.items()}
+    moves = {group: _moves(fit, group, columns) for group in labels}
+    outer = {
+        group: [other for other in labels if sizes[other] < sizes[group] and is_nested(labels[group], labels[other])]
+        for group in labels
+    }
+    found = []
+    for group, own in moves.items():
+        for effect, every in own.items():
+            above = [other for other in outer[group] if effect in moves[other]]
+            new = _beyond(every, [moves[other][effect] for other in above])
+            enclosing = max((sizes[other] for other in above), default=0)
+            # Where most enclosing groups hold a single group, the evidence comes from comparing those.
+            counts = (sizes[group] - enclosing, new.shape[1]), (enclosing, every.shape[1])
+            observations, used = max(counts, key=lambda count: count[0] - count[1]) if above else counts[0]
+            found.append(Stratum(new, observations, observations - used))
+    size = len(columns.triangle)
+    within = _beyond(np.eye(size), [each.moves for each in found])
+    innermost = [sizes[group] for group in labels if not any(group in each for each in outer.values())]
+    df = max(fit.problem.sample_size - sum(innermost) + len(innermost) - 1 - within.shape[1], max(innermost) - size)
+    df = df if df > 0 else max(1, *(each.df for each in found))
+    return [*found, Stratum(within, df, df)]
+
+
+def _moves(fit: Estimates, group: Term, columns: _Columns) -> dict[str, np.ndarray]:
+    """The moves of each stratum of a grouping factor. A slope's may also add a constant to each group."""
+    design = fit.problem.design
+    groups, ones = design.variables.group(group), np.ones(design.n)
+    blocks = [block for block in fit.problem.blocks(fit.model) if block.group == group]
+    effects = {column.name: design.values(column) for block in blocks for column in block.columns}
+    slopes = {name: within_groups(z, groups) for name, z in effects.items() if not is_constant_within(z, groups)}
+    level = columns.imitated_by([ones], groups)
+    found = {name: _beyond(columns.imitated_by([ones, z], groups), [level]) for name, z in slopes.items()}
+    if len(slopes) > 1:
+        together = columns.imitated_by([ones, *slopes.values()], groups)
+        found[_SLOPES_TOGETHER] = _beyond(together, [level, *found.values()])
+    if len(slopes) < len(effects) or spans(np.transpose(list(effects.values())), ones[:, None]):
+        found[_INTERCEPT] = level
+    return found
+
+
+def _beyond(moves: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
+    """An orthonormal basis of the part of `moves` that is orthogonal to all `others`."""
+    if not others:
+        return moves
+    directions, overlaps, _ = np.linalg.svd(moves.T @ np.hstack(others))
+    return np.asarray(moves @ directions[:, (overlaps > _ROUNDING).sum() :])
