@@ -95,7 +95,8 @@ def test_a_refit_keeps_the_rows_of_the_search():
         ("funds + x + (1 | school) + (1 + x | room)", [10, 10, 47]),
         ("kind + (1 + kind || school)", [11, 11, 11]),
         ("funds + skill + x + (1 | school) + (1 | rater)", [8, 10, 8, 458]),
-        ("funds + x + (0 + x | school)", [466, 466, 11]),
+        ("funds + x + (0 + x | school)", [10, 10, 11]),
+        ("factor(school) + x + (0 + x | school)", [456] * 12 + [11]),
         ("funds + (0 + kind || school)", [10, 10]),
         ("0 + kind + funds + (1 | school)", [10, 10, 10, 10]),
     ],
@@ -178,6 +179,7 @@ def test_the_correction_turns_ml_tests_into_reml_ones_in_a_balanced_design():
         ("funds + size + x + (1 | school/room)", "binomial", [12 / 10, 12 / 10, 36 / 35, 1]),
         ("funds + x + (1 + x | school)", "ordinal", [12 / 10, 12 / 11]),
         ("funds + skill + (1 | school) + (1 | rater)", "multinomial", [10 / 8, 12 / 10, 10 / 8]),
+        ("funds + x + (0 + x | school)", "binomial", [1, 1, 12 / 11]),
         ("funds + x", "binomial", [1, 1, 1]),
     ],
 )

@@ -23,15 +23,13 @@ _UNEXPLAINED, _ROUNDING = 1e-10, 1e-7
 class Stratum(NamedTuple):
     moves: np.ndarray
     """(columns, moves): orthonormal, for columns of length one."""
-    observations: float
     df: float
+    inflation: float = 1.0
+    """ML divides the stratum's squares by its observations, where an unbiased estimate divides by the df."""
 
 
 class BetweenWithin:
-    """A combination has the fewest df among its strata and, if `corrected`, the most inflation.
-
-    ML divides a stratum's squares by its observations, where an unbiased estimate divides by the df that are left.
-    """
+    """A combination has the fewest df among its strata and, if `corrected`, the most inflation."""
 
     def __init__(self, fit: Estimates, corrected: bool) -> None:
         self.description = "t tests with between-within degrees of freedom"
@@ -41,8 +39,7 @@ class BetweenWithin:
         self._lengths = np.linalg.norm(triangle, axis=0)
         self._strata = _strata(fit, _Columns(axes, triangle / self._lengths))
         self._df = np.array([each.df if each.df > 0 else np.nan for each in self._strata])
-        inflations = np.array([each.observations for each in self._strata]) / self._df
-        self._inflations = np.nan_to_num(inflations, nan=1) if corrected else np.ones(len(inflations))
+        self._inflations = np.array([each.inflation if corrected else 1.0 for each in self._strata])
 
     def each(self, weights: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(self._involved(weights), self._df, np.inf).min(axis=1))
@@ -104,30 +101,40 @@ def _strata(fit: Estimates, columns: _Columns) -> list[Stratum]:
             # Where most enclosing groups hold a single group, the evidence comes from comparing those.
             counts = (sizes[group] - enclosing, new.shape[1]), (enclosing, every.shape[1])
             observations, used = max(counts, key=lambda count: count[0] - count[1]) if above else counts[0]
-            found.append(Stratum(new, observations, observations - used))
+            df = observations - used
+            if effect != _INTERCEPT or _has_random_level(fit, group):
+                found.append(Stratum(new, df, observations / df if df > 0 else 1.0))
+            elif df > 0:  # With no variance of its own, the stratum needs no correction and may be used up.
+                found.append(Stratum(new, df))
     size = len(columns.triangle)
     within = _beyond(np.eye(size), [each.moves for each in found])
     innermost = [sizes[group] for group in labels if not any(group in each for each in outer.values())]
     df = max(fit.problem.sample_size - sum(innermost) + len(innermost) - 1 - within.shape[1], max(innermost) - size)
-    df = df if df > 0 else max(1, *(each.df for each in found))
-    return [*found, Stratum(within, df, df)]
+    df = df if df > 0 else max([1, *(each.df for each in found)])
+    return [*found, Stratum(within, df)]
 
 
 def _moves(fit: Estimates, group: Term, columns: _Columns) -> dict[str, np.ndarray]:
     """The moves of each stratum of a grouping factor. A slope's may also add a constant to each group."""
-    design = fit.problem.design
-    groups, ones = design.variables.group(group), np.ones(design.n)
-    blocks = [block for block in fit.problem.blocks(fit.model) if block.group == group]
-    effects = {column.name: design.values(column) for block in blocks for column in block.columns}
+    groups, ones, effects = fit.problem.design.variables.group(group), np.ones(fit.nobs), _effects(fit, group)
     slopes = {name: within_groups(z, groups) for name, z in effects.items() if not is_constant_within(z, groups)}
     level = columns.imitated_by([ones], groups)
     found = {name: _beyond(columns.imitated_by([ones, z], groups), [level]) for name, z in slopes.items()}
     if len(slopes) > 1:
         together = columns.imitated_by([ones, *slopes.values()], groups)
         found[_SLOPES_TOGETHER] = _beyond(together, [level, *found.values()])
-    if len(slopes) < len(effects) or spans(np.transpose(list(effects.values())), ones[:, None]):
-        found[_INTERCEPT] = level
-    return found
+    return found | {_INTERCEPT: level}
+
+
+def _effects(fit: Estimates, group: Term) -> dict[str, np.ndarray]:
+    blocks = [block for block in fit.problem.blocks(fit.model) if block.group == group]
+    return {column.name: fit.problem.design.values(column) for block in blocks for column in block.columns}
+
+
+def _has_random_level(fit: Estimates, group: Term) -> bool:
+    """Whether the random effects can shift a whole group, as an intercept or `(0 + f | group)` can."""
+    groups, effects = fit.problem.design.variables.group(group), list(_effects(fit, group).values())
+    return any(is_constant_within(z, groups) for z in effects) or spans(np.transpose(effects), np.ones((fit.nobs, 1)))
 
 
 def _beyond(moves: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
