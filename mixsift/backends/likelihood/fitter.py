@@ -12,7 +12,7 @@ import numpy as np
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
 from mixsift.backends.likelihood.optimiser import descend_from, polish
-from mixsift.backends.likelihood.peaks import FEW_ROWS, SOME_ROWS, has_rival_peaks, is_sound, minimise, rank_of
+from mixsift.backends.likelihood.peaks import FEW_ROWS, has_rival_peaks, is_sound, minimise, rank_of
 from mixsift.backends.likelihood.relatives import fit_relatives
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.separation import separating_directions
@@ -41,8 +41,7 @@ class LikelihoodFitter:
     separated terms that the candidate lacks.
 
     A candidate's score therefore does not depend on the order of the search. Most are finished in
-    compiled code; one whose optimum is in doubt gets the full care of a lone fit, and
-    with few rows is fitted exactly as it would be alone.
+    compiled code; one whose optimum is in doubt is fitted as it would be alone.
     """
 
     def __init__(self, bench: Workbench, points: int = 1) -> None:
@@ -204,9 +203,7 @@ class LikelihoodFitter:
                 scores[index].loglik, status, "; ".join(separation + boundary_notes(surface, x[index]))
             )
         for index in np.flatnonzero(~settled):
-            scores[index] = self._score_carefully(
-                surface.within(models[index], active[index]), x[index], anchor.optimum
-            )
+            scores[index] = self._score_alone(models[index])
         return scores
 
     def _active(self, surface: Surface, models: Sequence[Model]) -> np.ndarray | None:
@@ -218,14 +215,6 @@ class LikelihoodFitter:
         rows = np.repeat(np.arange(len(models)), [len(each or ()) for each in places])
         active[rows, list(itertools.chain.from_iterable(filter(None, places)))] = True
         return active
-
-    def _score_carefully(self, surface: Surface, x: np.ndarray, anchor: Optimum) -> Score:
-        if self.problem.design.n < SOME_ROWS:
-            return self._score_alone(surface.model)
-        try:
-            return judged(surface, optimum_of(surface, x, anchor.hessian)).score
-        except _FAULTS as error:
-            return Score.failed(str(error))
 
     def _score_alone(self, model: Model) -> Score:
         try:

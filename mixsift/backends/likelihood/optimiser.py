@@ -73,7 +73,14 @@ def polish(surface: Surface, x: np.ndarray, guess: np.ndarray | None = None, fre
     curvature is followed before anything is accepted.
     """
     free = surface.free if free is None else free
-    hessian = 0.1 * surface.problem.sample_size * surface.metric(x) if guess is None else guess
+    plain = 0.1 * surface.problem.sample_size * surface.metric(x)
+    try:
+        return _polish(surface, x, plain if guess is None else guess, free)
+    except np.linalg.LinAlgError:  # Where a conditional mode splits in two, Laplace's surface has a bottomless crack.
+        return Optimum(x, np.inf, plain, False)
+
+
+def _polish(surface: Surface, x: np.ndarray, hessian: np.ndarray, free: np.ndarray) -> Optimum:
     reached = np.inf
     for _ in range(_ROUNDS):
         value, gradient, hessian, downhill = curvature(surface, x, hessian, free)

@@ -10,9 +10,9 @@ from mixsift.backends.likelihood.surface import Optimum, Surface
 
 FEW_ROWS = 150
 """With fewer, likelihoods often have several peaks."""
-SOME_ROWS = 600
+_SOME_ROWS = 600
 """With fewer, they sometimes do."""
-_FEW_GROUPS, _MANY_ROWS = 12, 50_000
+_FEW_GROUPS, _SMALL_GROUP, _MANY_ROWS = 12, 5, 50_000
 _NEAR_ZERO = 0.02
 _ROUGHLY = 1e-5
 """The fall that may remain after a restart, which is polished only if it is promising."""
@@ -56,15 +56,15 @@ def has_rival_peaks(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.
     """Whether another peak may be higher than the one at x, or at each x.
 
     With few rows or groups, a variance that is within a few standard errors of zero can have one peak there and
-    another inside, and a variance and a dispersion can each explain the same outliers. A zero that is not last on
-    its block's diagonal can hide a correlation worth having.
+    another inside. With few rows or small groups, a variance and a dispersion can each explain the same outliers.
+    A zero that is not last on its block's diagonal can hide a correlation worth having.
     """
     structure, n = surface.structure, surface.problem.design.n
     if not surface.on_boundary.any() or n > _MANY_ROWS:
         return np.zeros(x.shape[:-1], bool)
-    if n < FEW_ROWS and structure.n_theta and _dispersion(surface).any():
+    if structure.n_theta and _dispersion(surface).any() and n < max(FEW_ROWS, _SMALL_GROUP * max(structure.levels)):
         return np.ones(x.shape[:-1], bool)
-    if n < SOME_ROWS or min(structure.levels, default=_FEW_GROUPS) < _FEW_GROUPS:
+    if n < _SOME_ROWS or min(structure.levels, default=_FEW_GROUPS) < _FEW_GROUPS:
         reach = (4.0 if n < FEW_ROWS else 2.0) ** 2 * np.diag(np.linalg.inv(hessian))
         return np.asarray((surface.on_boundary & ~(x * x > reach)).any(axis=-1))
     column, first = structure.effects.theta_column, x.shape[-1] - structure.n_theta

@@ -17,7 +17,7 @@ SEARCH_LIMITS = (1e-6, 1e-7, 40)
 """For a candidate: the fall in log-likelihood that may remain, the precision of modes, and the most evaluations."""
 _TRUSTED_EVALUATIONS = 15
 """A candidate that needs more is so unlike its anchor that the anchor's curvature may hide a remaining fall."""
-_LEVEL_SLOPE = 1e-5
+_LEVEL_SLOPE, _LOST_FALL = 1e-5, 2e-5
 
 
 class Relatives(NamedTuple):
@@ -37,8 +37,7 @@ def fit_relatives(surface: Surface, anchor: Optimum, active: np.ndarray) -> Rela
         steps = np.linalg.solve(anchor.hessian, gradients.T).T
         centres = centres - steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)
     found = _descend(surface, anchor, active, centres)
-    near_boundary = surface.on_boundary & (np.diag(anchor.hessian) * found.x**2 < 1)
-    doubtful = np.flatnonzero(found.settled & near_boundary.any(axis=1))
+    doubtful = np.flatnonzero(found.settled & _near_boundary(surface, anchor, found.x).any(axis=1))
     for _ in range(2):
         if not len(doubtful):
             break
@@ -49,6 +48,7 @@ def fit_relatives(surface: Surface, anchor: Optimum, active: np.ndarray) -> Rela
             found.x[doubtful], found.values[doubtful], found.settled[doubtful] = again
             doubtful = doubtful[again.settled]
     found.settled[doubtful] = False
+    _doubt_what_may_be_zero(surface, anchor, active, found)
     rivalled = found.settled & has_rival_peaks(surface, found.x, anchor.hessian)
     if rivalled.any():
         found.settled[rivalled] = is_only_peak(
@@ -64,8 +64,22 @@ def _descend(surface: Surface, anchor: Optimum, active: np.ndarray, centres: np.
     met = (fall < SEARCH_LIMITS[0]) & (evaluations <= _TRUSTED_EVALUATIONS)
     if anchor.directions is not None:
         # Along a separating move the anchor has no curvature, and one long step can teach the optimiser far too much.
-        met &= np.abs(batch.gradient * free @ anchor.directions).max(axis=1) < _LEVEL_SLOPE
+        met[met] = np.abs((batch.gradient[met] * free[met]) @ anchor.directions).max(axis=1) < _LEVEL_SLOPE
     return Relatives(batch.x, values - np.where(met, fall, 0), met)
+
+
+def _doubt_what_may_be_zero(surface: Surface, anchor: Optimum, active: np.ndarray, found: Relatives) -> None:
+    """Unsettle each model that stopped short of a boundary where the likelihood is as high."""
+    which, entry = np.nonzero(found.settled[:, None] & _near_boundary(surface, anchor, found.x) & (found.x != 0))
+    if len(which):
+        points = found.x[which]
+        points[np.arange(len(which)), entry] = 0
+        values = surface.evaluate(points, SEARCH_LIMITS[1], active[which])[0]
+        found.settled[which[values < found.values[which] + _LOST_FALL]] = False
+
+
+def _near_boundary(surface: Surface, anchor: Optimum, x: np.ndarray) -> np.ndarray:
+    return np.asarray(surface.on_boundary & (np.diag(anchor.hessian) * x**2 < 1))
 
 
 def _settle_boundaries(
@@ -85,7 +99,7 @@ def _settle_boundaries(
     curvatures = (slopes[:, :-1] - slopes[:, -1:]) / DIFFERENCE_STEP
     eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(curvatures + curvatures.mT) / 2)
     falls = 0.5 * ((slopes[:, -1:] @ vectors)[:, 0] ** 2 / np.maximum(np.abs(eigenvalues), 1e-4)).sum(axis=1)
-    found.settled[which] = (falls < 2e-5) & (values.max(axis=1) < found.values[which] + 2e-5)
+    found.settled[which] = (falls < _LOST_FALL) & (values.max(axis=1) < found.values[which] + _LOST_FALL)
     found.x[which] = x
     downhill = vectors[:, :, 0] @ directions
     lengths = np.maximum(np.abs(downhill).max(axis=1, keepdims=True) / 0.3, 1)

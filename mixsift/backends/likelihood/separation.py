@@ -61,11 +61,11 @@ def _separable(matrix: np.ndarray, guess: np.ndarray) -> np.ndarray:
 
     distinct, which = np.unique(np.round(matrix[moved] / lengths[moved, None], 10), axis=0, return_inverse=True)
     count, size = distinct.shape
-    found = linprog(
-        np.r_[np.zeros(size), -np.ones(count)],
-        A_ub=sparse.hstack([sparse.csr_array(-distinct), sparse.eye_array(count)]),
-        b_ub=np.zeros(count),
-        bounds=[(-1e6, 1e6)] * size + [(0, 1)] * count,
-    )
-    moved[moved] = found.x[size:][which.ravel()] > 0.5 if found.success else False
-    return moved
+    gains = np.r_[np.zeros(size), -np.ones(count)]
+    limits = sparse.hstack([sparse.csr_array(-distinct), sparse.eye_array(count)])
+    for reach in (1e6, 1e4, 1e2):  # A long reach finds thin margins, but can defeat the solver.
+        found = linprog(gains, limits, np.zeros(count), bounds=[(-reach, reach)] * size + [(0, 1)] * count)
+        if found.success:
+            moved[moved] = found.x[size:][which.ravel()] > 0.5
+            return moved
+    raise np.linalg.LinAlgError("the test for separation has no solution")
