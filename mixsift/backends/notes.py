@@ -1,14 +1,25 @@
 """How every backend words the reasons behind a status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
 
 from mixsift.backends.problem import Block
-from mixsift.errors import listing
+from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.terms import Term, term_name
 
 EXACT_FIT = "The model fits the response exactly, so its likelihood has no maximum."
 EXACT_EFFECTS = "The random effects fit the response exactly, so the residual variance goes to zero."
 NOT_CONVERGED = "The optimiser did not converge."
+
+
+@contextmanager
+def naming_breakdowns() -> Iterator[None]:
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise MixsiftError(f"The fit broke down numerically: {error}.") from None
 
 
 def groups_of(blocks: Iterable[Block]) -> str:

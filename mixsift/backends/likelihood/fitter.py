@@ -19,7 +19,7 @@ from mixsift.backends.likelihood.separation import separating_directions
 from mixsift.backends.likelihood.surface import Optimum, Surface
 from mixsift.backends.likelihood.verdict import boundary_notes, judged
 from mixsift.backends.likelihood.workbench import Workbench
-from mixsift.backends.notes import separation_note
+from mixsift.backends.notes import naming_breakdowns, separation_note
 from mixsift.backends.problem import Model
 from mixsift.backends.protocol import Estimate, Score
 from mixsift.errors import MixsiftError
@@ -138,17 +138,16 @@ class LikelihoodFitter:
         return surface, optimum._replace(x=x, value=value) if settled else optimum_of(surface, x, optimum.hessian)
 
     def estimate(self, model: Model) -> Estimate:
-        try:
+        with naming_breakdowns():
             return judged(*self.locate(model))
-        except np.linalg.LinAlgError as error:
-            raise MixsiftError(f"The fit broke down numerically: {error}.") from None
 
     def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate:
         """`model` refitted from the optimum of a model nested in it, or from its own start if that is better."""
-        surface, found = self.locate(model)
-        other = polish(surface, surface.pack(embedded(estimate, nested, surface)))
-        other = _with_separation(surface, other)
-        return judged(surface, other if other.value < found.value or not found.converged else found)
+        with naming_breakdowns():
+            surface, found = self.locate(model)
+            other = polish(surface, surface.pack(embedded(estimate, nested, surface)))
+            stands = found.converged and found.value <= other.value < np.inf
+            return judged(surface, found if stands else _with_separation(surface, other))
 
     def score(self, models: Sequence[Model]) -> list[Score]:
         scores = []

@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from mixsift.backends.notes import naming_breakdowns
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Estimate, Fitter, Score
 from mixsift.errors import MixsiftError
@@ -57,8 +56,5 @@ class _Fitter:
         from mixsift.backends.statsmodels.discrete import fit_discrete
         from mixsift.backends.statsmodels.linear import fit_linear
 
-        with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
-            try:
-                return (fit_linear if model.family == "gaussian" else fit_discrete)(self.problem, model)
-            except np.linalg.LinAlgError as error:
-                raise MixsiftError(f"The fit broke down numerically: {error}.") from None
+        with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"), naming_breakdowns():
+            return (fit_linear if model.family == "gaussian" else fit_discrete)(self.problem, model)
