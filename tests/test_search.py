@@ -139,7 +139,7 @@ def test_one_category_that_runs_away_is_not_ranked_on_its_false_peak():
 
 def test_a_slice_of_the_campaign():
     several_peaks = [36, 127, 128, 133, 187, 270, 342, 478, 546, 581, 809, 924, 1493, 1945]
-    several_peaks += [1049, 1489, 5226, 5348, 5574, 5654, 8068, 9076, 9185, 10062]
+    several_peaks += [1049, 1489, 5226, 5348, 5574, 5654, 8068, 9076, 9185, 10062, 32567, 42978, 43735]
     counts, faults = campaign.run([*several_peaks, *range(2000, 2040)])
     assert (faults, counts["searches"] > 30) == ([], True)
 

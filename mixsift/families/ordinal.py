@@ -80,10 +80,9 @@ def _rows(link: int) -> Callable[..., int]:
             upper = highest | ((a + b > 0.0) & ~lowest)
             u0, u1, u2, u3 = log_tail(link, choose(upper, b, a), upper)
             v0, v1, v2, v3 = log_tail(link, choose(upper, a, b), upper)
-            inner = choose(lowest | highest, 0.0, 1.0)
             gap = choose(lowest | highest, 700.0, u0 - v0)
             share = -expm1(-gap)
-            r = inner * exp(-gap) / share
+            r = choose(gap < 700.0, exp(-gap), 0.0) / share  # `exp` stops short of zero, and v3 can be vast.
             m1, m2, m3 = -r, r * (1.0 + r), -r * (1.0 + r) * (1.0 + 2.0 * r)
             g1, g2 = u1 - v1, u2 - v2
             along = m3 * g1 * g1 + m2 * g2

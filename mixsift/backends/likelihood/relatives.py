@@ -10,7 +10,7 @@ from mixsift.backends.likelihood.optimiser import (
     negligible,
     whitening,
 )
-from mixsift.backends.likelihood.peaks import has_rival_peaks, is_only_peak
+from mixsift.backends.likelihood.peaks import FEW_ROWS, has_rival_peaks, is_only_peak
 from mixsift.backends.likelihood.surface import Optimum, Surface
 
 SEARCH_LIMITS = (1e-6, 1e-7, 40)
@@ -49,6 +49,8 @@ def fit_relatives(surface: Surface, anchor: Optimum, active: np.ndarray) -> Rela
             doubtful = doubtful[again.settled]
     found.settled[doubtful] = False
     _doubt_what_may_be_zero(surface, anchor, active, found)
+    if surface.problem.design.n < FEW_ROWS:  # Laplace has extra peaks at large variances, which a lone fit may not see.
+        found.settled[(np.abs(found.x[:, surface.in_theta]) > surface.restart_sds[-1]).any(axis=1)] = False
     rivalled = found.settled & has_rival_peaks(surface, found.x, anchor.hessian)
     if rivalled.any():
         found.settled[rivalled] = is_only_peak(

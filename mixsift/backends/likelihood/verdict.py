@@ -61,7 +61,8 @@ def _require_optimum(surface: Surface, optimum: Optimum) -> None:
             "The random effects predict nearly every outcome, so their variance grows beyond where the likelihood "
             "can be approximated. Fit a simpler model, or use backend='pymc'."
         )
-    if not optimum.converged:
+    above_certainty = not isinstance(surface, GaussianSurface) and surface.constant - optimum.value > 1e-3
+    if not optimum.converged or above_certainty:
         raise MixsiftError(NOT_CONVERGED)
 
 

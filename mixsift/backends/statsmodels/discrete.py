@@ -139,6 +139,7 @@ def _maximise(fitted: Any, start: np.ndarray, held: int = 0) -> _Optimum:
         gain = gradient @ step
         if gain < _GAIN_LEFT:
             break
+        step /= max(1, np.max(np.abs(step) / (2 + np.abs(params[held:]))))  # Far out, statsmodels loses every digit.
         trials = (params + np.r_[np.zeros(held), step] / 2**halvings for halvings in range(50))
         better = next((trial for trial in trials if loglik < fitted.loglike(trial) < np.inf), None)
         if better is None:
