@@ -53,7 +53,7 @@ class Satterthwaite:
 
     def each(self, weights: np.ndarray) -> np.ndarray:
         variances = ((weights @ self.vcov) * weights).sum(axis=1)
-        changes = ((weights @ self.slopes) * weights).sum(axis=2)
+        changes = np.array([((weights @ each) * weights).sum(axis=1) for each in self.slopes])
         with np.errstate(invalid="ignore"):
             return np.asarray(2 / ((changes / variances) ** 2).sum(axis=0))
 
