@@ -14,7 +14,7 @@ from mixsift.errors import MixsiftError, unknown
 from mixsift.inference.comparison import spans
 from mixsift.inference.hypotheses import Coding
 from mixsift.inference.reference_grid import ReferenceGrid
-from mixsift.inference.wald import Wald, t_tests
+from mixsift.inference.wald import Wald, t_multiplier, t_tests
 
 Names = str | Sequence[str]
 _RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
@@ -248,10 +248,8 @@ def _adjusted(table: pd.DataFrame, adjust: str, level: float, n_means: int) -> p
         return table
     pairs = table.se.notna().to_numpy().reshape(-1, size).sum(axis=1).repeat(size).clip(1)
     if adjust == "bonferroni":
-        from scipy.special import stdtrit
-
         p = np.minimum(pairs * table.p, 1)
-        margin = table.se * stdtrit(np.minimum(table.df, 1e15), 1 - tail_of(level) / pairs)
+        margin = table.se * t_multiplier(table.df, tail_of(level) / pairs)
     else:
         from scipy.stats import studentized_range
 

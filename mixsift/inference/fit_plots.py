@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mixsift.arguments import tail_of
 from mixsift.inference.effect_plot import MOST_PANELS, effects, predictor_columns
+from mixsift.inference.wald import normal_multiplier
 from mixsift.report import plots
 from mixsift.report.presentable import Plot
 
@@ -54,9 +54,7 @@ def forest(fit: Fit, figure: Figure, level: float = 0.95, intercept: bool = Fals
 
 def caterpillar(fit: Fit, figure: Figure, group: str | None = None, level: float = 0.95) -> None:
     """A panel for each effect. The groups of a factor keep the order of its first effect, if they are named."""
-    from scipy.special import ndtri
-
-    multiplier = ndtri(1 - tail_of(level))
+    multiplier = normal_multiplier(level)
     table = fit.ranef(group)
     table["repeat"] = table.groupby(["group", "term", "level"]).cumcount()
     parts = list(table.groupby(["group", "term", "repeat"], sort=False))

@@ -13,6 +13,9 @@ from mixsift.inference.freedom import Rule, rule_named
 from mixsift.inference.hypotheses import Coding
 from mixsift.inference.refitting import Refitting
 
+_AS_NORMAL = 1e15
+"""Degrees of freedom that stand for infinitely many."""
+
 
 class Wald(Refitting):
     """Tests of linear combinations of the coefficients and thresholds."""
@@ -101,22 +104,34 @@ class Wald(Refitting):
         return t_tests(values + shift, se, rule.each(weights), level)
 
 
+def normal_multiplier(level: float) -> float:
+    from scipy.special import ndtri
+
+    return float(ndtri(1 - tail_of(level)))
+
+
+def t_multiplier(df: np.ndarray, tail: np.ndarray | float) -> np.ndarray:
+    """The number of standard errors that leaves `tail` beyond it."""
+    from scipy.special import stdtrit
+
+    return np.asarray(stdtrit(np.minimum(df, _AS_NORMAL), 1 - tail))
+
+
 def t_tests(estimate: np.ndarray, se: np.ndarray, df: np.ndarray, level: float) -> pd.DataFrame:
     """Two-sided tests and intervals. Infinite df give the normal ones."""
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtr
 
     df = np.where(np.isnan(se), np.nan, df)
-    finite = np.minimum(df, 1e15)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = estimate / se
-    margin = se * stdtrit(finite, 1 - tail_of(level))
+    margin = se * t_multiplier(df, tail_of(level))
     return pd.DataFrame(
         {
             "estimate": estimate,
             "se": se,
             "df": df,
             "statistic": statistic,
-            "p": 2 * stdtr(finite, -np.abs(statistic)),
+            "p": 2 * stdtr(np.minimum(df, _AS_NORMAL), -np.abs(statistic)),
             "lower": estimate - margin,
             "upper": estimate + margin,
         }

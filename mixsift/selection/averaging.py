@@ -13,9 +13,10 @@ from mixsift.backends.protocol import Estimate
 from mixsift.errors import MixsiftError, listing
 from mixsift.inference.assembly import assemble
 from mixsift.inference.fit import Fit
+from mixsift.inference.wald import normal_multiplier
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
-from mixsift.selection.blending import Blend, normal_multiplier
+from mixsift.selection.blending import Blend
 from mixsift.selection.importance import undefined_coefficients
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.workers import thread_count, threads

@@ -6,19 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixsift.arguments import tail_of
 from mixsift.errors import MixsiftError
 from mixsift.families.base import Family
+from mixsift.inference.wald import normal_multiplier
 
 _BAND = ["estimate", "se", "lower", "upper"]
 _EDGE = 1e-15
 Map = Callable[[np.ndarray], np.ndarray]
-
-
-def normal_multiplier(level: float) -> float:
-    from scipy.special import ndtri
-
-    return float(ndtri(1 - tail_of(level)))
 
 
 class Blend:

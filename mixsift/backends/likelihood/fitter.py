@@ -12,7 +12,7 @@ import numpy as np
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
 from mixsift.backends.likelihood.optimiser import descend_from, polish
-from mixsift.backends.likelihood.peaks import FEW_ROWS, has_rival_peaks, is_sound, minimise, rank_of
+from mixsift.backends.likelihood.peaks import FEW_ROWS, SAME_PEAK, has_rival_peaks, is_sound, minimise, rank_of
 from mixsift.backends.likelihood.relatives import fit_relatives
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.separation import separating_directions
@@ -102,7 +102,7 @@ class LikelihoodFitter:
         """A surface for `model`, and the best of the optima from its own start and from its relatives."""
         surface, found = self._cold(model)
         for other, optimum in self._relatives(surface, found):
-            if is_sound(other, optimum) and optimum.value < found.value - 1e-4:
+            if is_sound(other, optimum) and optimum.value < found.value - SAME_PEAK:
                 start = surface.pack(embedded(other.estimate(optimum), other.model, surface))
                 found = min(found, optimum_of(surface, start), key=functools.partial(rank_of, surface))
         return surface, found
@@ -191,16 +191,11 @@ class LikelihoodFitter:
         settled &= anchor.vouches
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
         flagged = (surface.on_boundary & (x == 0)).any(axis=1) | bool(anchor.separated)
-        status, separation = "singular", []
-        if anchor.separated:
-            status, separation = (
-                "separated",
-                [separation_note(term for term in surface.model.formula.fixed if term in anchor.separated)],
-            )
+        terms = [term for term in surface.model.formula.fixed if term in anchor.separated]
+        status, separation = ("separated", [separation_note(terms)]) if terms else ("singular", [])
         for index in np.flatnonzero(settled & flagged):
-            scores[index] = Score(
-                scores[index].loglik, status, "; ".join(separation + boundary_notes(surface, x[index]))
-            )
+            note = "; ".join(separation + boundary_notes(surface, x[index]))
+            scores[index] = Score(scores[index].loglik, status, note)
         for index in np.flatnonzero(~settled):
             scores[index] = self._score_alone(models[index])
         return scores

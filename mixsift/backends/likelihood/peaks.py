@@ -16,7 +16,8 @@ _FEW_GROUPS, _SMALL_GROUP, _MANY_ROWS = 12, 5, 50_000
 _NEAR_ZERO = 0.02
 _ROUGHLY = 1e-5
 """The fall that may remain after a restart, which is polished only if it is promising."""
-_SAME_PEAK = 1e-4
+SAME_PEAK = 1e-4
+"""Optima closer than this in log-likelihood count as one."""
 _RANDOM_STARTS, _MOST_DROPPED_COLUMNS = 12, 12
 
 
@@ -33,7 +34,7 @@ def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | 
         starts = np.vstack([starts, *_nested_optima(surface, best.hessian)])
     for start in starts:
         x, value, ended = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, _ROUGHLY)
-        if rank(best)[0] or ((value < best.value - _SAME_PEAK or not ended) and not surface.runs_away(x)):
+        if rank(best)[0] or ((value < best.value - SAME_PEAK or not ended) and not surface.runs_away(x)):
             best = min(best, polish(surface, x, best.hessian), key=rank)
     return best
 
@@ -48,7 +49,7 @@ def is_only_peak(
             own, start = active[alone], starts[alone, which]
             hessian = anchor.hessian + surface.metric(starts[0, which])
             batch = _descend_roughly(surface, own, surface.free_for(own), start, hessian)
-            alone[alone] = np.abs(batch.outcome[:, 0] - values[alone]) < 10 * _SAME_PEAK
+            alone[alone] = np.abs(batch.outcome[:, 0] - values[alone]) < 10 * SAME_PEAK
     return alone
 
 
