@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import workloads
 from against_glmm import glmm_fit
+from every_call import simulated
 
 import mixsift as ms
 
@@ -109,14 +110,15 @@ def threads():
     return f"two threads are {one / two:.2f} times as fast as one on binary-wide"
 
 
-def start_up():
-    def wall(*arguments, **environment):
-        command, env = [sys.executable, *arguments], os.environ | environment
-        budget = 0 if environment else 6
-        return timed(
-            lambda: subprocess.run(command, env=env, check=True, capture_output=True), budget, time.perf_counter
-        )[0]
+def wall(*arguments, **environment):
+    """Seconds by the clock that Python takes on `arguments`; with an `environment`, in a single run."""
+    command, env, budget = [sys.executable, *arguments], os.environ | environment, 0 if environment else 6
+    return timed(lambda: subprocess.run(command, env=env, check=True, capture_output=True), budget, time.perf_counter)[
+        0
+    ]
 
+
+def start_up():
     imports, warm = wall("-c", "import pandas, numba"), wall("-m", "mixsift", *DEMO)
     with tempfile.TemporaryDirectory() as empty:
         cold = wall("-m", "mixsift", *DEMO, NUMBA_CACHE_DIR=empty)
@@ -125,7 +127,18 @@ def start_up():
     )
 
 
-PARTS = {part.__name__: part for part in (three_level, crossed, pruning, quadrature, threads, start_up)}
+def cold_families():
+    """A first search of each family by default settings, each with an empty cache."""
+    seconds = {}
+    for family in ("gaussian", "binomial", "ordinal", "multinomial", "poisson", "negbin", "negbin1", "genpoisson"):
+        with tempfile.TemporaryDirectory() as empty:
+            simulated(family, 2000, 100).to_csv(f"{empty}/d.csv")
+            arguments = ["select", f"{empty}/d.csv", "y ~ x1 + x2 + (1 + x1 | g)", "--family", family]
+            seconds[family] = wall("-m", "mixsift", *arguments, NUMBA_CACHE_DIR=empty)
+    return ", ".join(f"{family} {each:.0f} s" for family, each in seconds.items())
+
+
+PARTS = {part.__name__: part for part in (three_level, crossed, pruning, quadrature, threads, start_up, cold_families)}
 
 if __name__ == "__main__":
     if len(sys.argv) == 2:

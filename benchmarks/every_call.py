@@ -40,7 +40,7 @@ def simulated(family, n, groups):
     eta = 0.5 * x[0] + 0.7 * effects[0] + 0.25 * (effects[1:] * x).sum(axis=0) + 0.3 * rng.normal(size=50)[f]
     latent, kind = eta + rng.logistic(size=n), family.partition("(")[0]
     y = {"gaussian": latent, "binomial": 1 * (latent > 0)}.get(kind, np.digitize(latent, [-1, 0, 1]))
-    if kind in ("poisson", "negbin1"):
+    if kind in ("poisson", "negbin", "negbin1", "genpoisson"):
         y = rng.poisson(np.exp(eta))
     labels = {"g": g.astype(str), "f": f.astype(str), "k": rng.choice(list("abc"), n)}
     return pd.DataFrame({"y": y, "x1": x[0], "x2": x[1], "x3": x[2]} | labels)
