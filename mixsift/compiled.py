@@ -5,15 +5,16 @@ loops, so threads share no counter, and it halves the time to compile.
 """
 
 import functools
-import hashlib
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 from numba import extending, types
 from numba.core import event
+from numba.core.ccallback import CFunc
+
+from mixsift.kernel_cache import KernelCache
 
 # No `nnan` or `ninf`: kernels report trouble as NaN and infinity. No `reassoc`, except in sums.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
@@ -51,13 +52,18 @@ def out_of_line(typing_context: Any) -> Any:
 
 def entry(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls, cached on disk."""
-    return numba.njit(**_INNER | {"no_cpython_wrapper": False, "cache": True})(_stamped(function))
+    dispatcher = numba.njit(**_INNER | {"no_cpython_wrapper": False})(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 def by_address(function: Callable[..., Any], signature: Any, variant: object = "") -> Any:
     """`function` compiled on its own, for kernels to call through its `address`. Keep the result alive."""
     options = {key: value for key, value in _OPTIONS.items() if key != "nogil"}
-    return numba.cfunc(signature, cache=True, **options)(_stamped(function, variant))
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, options)
+    compiled._cache = KernelCache(function, variant)
+    compiled.compile()
+    return compiled
 
 
 def caller(signature: Any) -> Any:
@@ -101,23 +107,6 @@ def generic(declaration: Callable[..., Any]) -> Any:
 
     declaration.register = register  # type: ignore[attr-defined]
     return declaration
-
-
-def _stamped(function: Callable[..., Any], variant: object = "") -> Callable[..., Any]:
-    """Put the kernels' sources in the cache's file name: numba watches only the function's own file."""
-    function.__qualname__ = f"{function.__name__}{variant}_{_source_digest(function.__module__)}"
-    return function
-
-
-@functools.cache
-def _source_digest(module: str) -> str:
-    here = Path(__file__)
-    files = [here, here.parent / "families" / "elementary.py"]
-    if ".kernels." in module:
-        files += sorted(Path(str(sys.modules[module].__file__)).parent.glob("*.py"))
-    else:
-        files += [here.parent / "families" / name for name in ("links.py", "poisson.py")]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
 
 
 class _CompileNotice(event.Listener):

@@ -6,6 +6,7 @@ from typing import Any
 
 from mixsift.data.atomic import FilePath
 from mixsift.errors import MixsiftError
+from mixsift.migrations import migrated
 from mixsift.storage import archive
 
 KINDS = {
@@ -34,7 +35,9 @@ def load(path: FilePath, *, functions: Mapping[str, Callable[..., Any]] | None =
     with archive.blaming(path):
         if header["kind"] not in KINDS:
             raise MixsiftError(f"{path} holds a {header['kind']!r}, which only a newer mixsift can load.")
-        result = pkgutil.resolve_name(KINDS[header["kind"]]).from_state(state, functions or {})
+        result = pkgutil.resolve_name(KINDS[header["kind"]]).from_state(
+            migrated(state, header["version"]), functions or {}
+        )
         result.computed_with = {str(name): str(version) for name, version in header["versions"].items()}
     if backend is not None:
         result._supply(backend)

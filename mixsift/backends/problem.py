@@ -66,6 +66,8 @@ class Problem:
         """The n of BIC, AICc and HQIC: the rows, or the sum of frequency weights."""
         self._blocks: dict[tuple[tuple[Bar, ...], str], tuple[Block, ...]] = {}
         self._variances: dict[tuple[tuple[Bar, ...], str], int] = {}
+        if family in ("auto", ["auto"], ("auto",)):
+            self._drop_oversized_extras(formulas or [design.formula])
         self.widest = [Model(formula, name) for name in self.families for formula in formulas or [design.formula]]
         """The models that all others are nested in: the fullest of each family, or each of the listed `formulas`."""
         for model in self.widest:
@@ -83,7 +85,7 @@ class Problem:
             design = Design(formula or design.formula, frame, weights, design.variables.functions, checked=False)
             if rows is None:
                 design.n_dropped, design.missing = self.design.n_dropped, self.design.missing
-                design.weights_name = self.design.weights_name
+                design.weights_name, design.empty_categories = self.design.weights_name, self.design.empty_categories
         options: dict[str, Any] = {
             "family": list(self.families),
             "search": self.search,
@@ -134,7 +136,11 @@ class Problem:
         return len(self.columns(model)) * len(family.logits) + len(family.extra_names) + self._variances[key]
 
     def coefficient_names(self, model: Model) -> list[str]:
-        return self._names(model, self.columns(model), range(len(self.families[model.family].logits)))
+        return self.names_of(model, self.columns(model))
+
+    def names_of(self, model: Model, columns: Sequence[Column]) -> list[str]:
+        """The names of the coefficients that these columns would have in the model's family."""
+        return self._names(model, columns, range(len(self.families[model.family].logits)))
 
     def coefficient_terms(self, model: Model) -> list[Term]:
         """The term of each coefficient."""
@@ -152,6 +158,13 @@ class Problem:
         family = self.families[model.family]
         prefixes = [f"{family.logits[k]}:" if family.kind == "multinomial" else "" for k in logits]
         return [prefix + column.name for prefix in prefixes for column in columns]
+
+    def _drop_oversized_extras(self, formulas: Sequence[Formula]) -> None:
+        """Leave out the families that `auto` adds beside its first choice, where they are past a limit."""
+        columns = max((len(self.design.coder.columns(bar.terms)) for each in formulas for bar in each.bars), default=0)
+        for name, family in list(self.families.items())[1:]:
+            if len(family.logits) > 1 and columns * len(family.logits) > limits.EFFECTS_PER_TERM:
+                del self.families[name]
 
     def _check_random_part(self, model: Model) -> None:
         design, family = self.design, self.families[model.family]

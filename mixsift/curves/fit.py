@@ -73,7 +73,7 @@ class CurveFit(CurveEstimates, Presentable, Saveable):
         return Account("Fitted curve", self.equation, methods(self.specification, self.sample), source)
 
     def to_state(self) -> dict[str, Any]:
-        return {"rows": self.sample._asdict(), **self.own_state()}
+        return {"rows": self.sample.state(self.formula), **self.own_state()}
 
     def own_state(self) -> dict[str, Any]:
         """The state, less the rows that several fits may share."""

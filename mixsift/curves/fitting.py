@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from mixsift.curves.fit import CurveFit
 from mixsift.curves.groups import GroupedCurves, positions_by_group
+from mixsift.curves.solving import on_branch_of
 from mixsift.curves.specification import Sample, specify
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError
@@ -64,4 +67,17 @@ def fit_curve(  # type: ignore[misc]
     if not fits:
         name, reason = next(iter(failures.items()))
         raise MixsiftError(f"No group could be fitted. In {name!r}: {reason}")
-    return GroupedCurves(columns, sample, fits, failures)
+    return GroupedCurves(columns, sample, fits if curve else _on_one_branch(fits), failures)
+
+
+def _on_one_branch(fits: dict[str, CurveFit]) -> dict[str, CurveFit]:
+    """Where several sets of parameters draw one curve, every group takes the set nearest to the best-fitted group's."""
+    anchor = max(fits.values(), key=lambda fit: (fit.status == "ok", np.nan_to_num(fit.r_squared)))
+    if len(anchor.specification.start) == len(anchor.params):
+        return fits
+    return {
+        name: CurveFit(
+            fit.specification, fit.sample, on_branch_of(anchor.solution, fit.solution, fit.specification, fit.rows)
+        )
+        for name, fit in fits.items()
+    }

@@ -135,7 +135,7 @@ class GroupedCurves(Presentable, Saveable, Mapping[str, CurveFit]):
 
     def to_state(self) -> dict[str, Any]:
         fits = {name: fit.own_state() for name, fit in self.items()}
-        return {"by": self.by, "rows": self.sample._asdict(), "fits": fits, "failures": self.failures}
+        return {"by": self.by, "rows": self.sample.state(self.formula), "fits": fits, "failures": self.failures}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], functions: Mapping[str, Callable[..., Any]]) -> Self:

@@ -124,7 +124,7 @@ class CurveSelection(Presentable, Saveable):
         return {
             "formula": self.formula,
             "criterion": self.criterion,
-            "rows": self.sample._asdict(),
+            "rows": self.sample.state(self.formula),
             "table": self.table,
             "fits": {name: fit.own_state() for name, fit in self.fits.items()},
             "same_as": self.same_as,

@@ -9,7 +9,7 @@ from mixsift.curves.draws import draw
 from mixsift.curves.form import Form, Rows
 from mixsift.curves.losses import LOSSES, Loss, objective
 from mixsift.curves.projection import descend, project
-from mixsift.curves.tidying import tidied
+from mixsift.curves.tidying import nearest_twin, tidied
 
 _SEARCH_ROWS = 400
 _SIFTING_ROWS = 5_000
@@ -49,7 +49,7 @@ def search(form: Form, rows: Rows, loss: Loss, seeds: np.ndarray, start: Mapping
             reached = objective(loss, form, theta, rows)
             if reached < least * (1 - 1e-9):
                 best, least = theta, reached
-    return best
+    return nearest_twin(form, best, rows, loss, start) if start and best is not None else best
 
 
 def _leaders(pool: Pool, most: int) -> Pool:

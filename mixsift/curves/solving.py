@@ -11,6 +11,7 @@ from mixsift.curves.form import Columns, Form, Rows
 from mixsift.curves.losses import LOSSES, objective
 from mixsift.curves.search import search
 from mixsift.curves.specification import Specification
+from mixsift.curves.tidying import nearest_twin
 from mixsift.errors import MixsiftError
 
 _FREE = (-np.inf, np.inf)
@@ -41,7 +42,18 @@ class Solution(NamedTuple):
 
 def solve(specification: Specification, rows: Rows) -> Solution:
     """The optimum and its uncertainty. The order of the rows makes no difference."""
-    coordinates, theta = optimum(specification, rows)
+    return _assessed(specification, rows, *optimum(specification, rows))
+
+
+def on_branch_of(anchor: Solution, own: Solution, specification: Specification, rows: Rows) -> Solution:
+    """The same curve as `own`, in the parameters that are nearest to those of `anchor`."""
+    form, loss = own.coordinates.form, LOSSES[specification.loss]
+    with np.errstate(all="ignore"):
+        theta = nearest_twin(form, own.theta, rows.in_order(), loss, dict(zip(form.names, anchor.theta, strict=True)))
+    return own if theta is own.theta else _assessed(specification, rows, own.coordinates, theta)
+
+
+def _assessed(specification: Specification, rows: Rows, coordinates: Coordinates, theta: np.ndarray) -> Solution:
     form, loss = coordinates.form, LOSSES[specification.loss]
     with np.errstate(all="ignore"):
         uncertainty = assess(form, theta, coordinates.rows(rows.in_order()), loss, specification.n_fitted)

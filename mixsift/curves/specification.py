@@ -11,11 +11,11 @@ from mixsift.curves.catalogue import CATALOGUE
 from mixsift.curves.form import Rows
 from mixsift.curves.losses import LOSSES
 from mixsift.data.checks import check_column
-from mixsift.data.frames import Labels, column
+from mixsift.data.frames import Labels, anonymised, column, frame_of
 from mixsift.errors import MixsiftError, listing, unknown
 from mixsift.formulas.lexemes import quoted, spell
 from mixsift.formulas.parser import sides
-from mixsift.formulas.variables import Variables, columns_used, complete_rows
+from mixsift.formulas.variables import Variables, columns_used, complete_rows, gaps_of
 
 MOST_PARAMETERS = 30
 
@@ -144,15 +144,19 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, frame: pd.DataFrame, variables: list[str], weights: Any, by: Sequence[str] = ()) -> "Sample":
-        found, usable, numbers = complete_rows(frame, [*columns_used(variables, frame), *by], weights)
+        gaps = gaps_of([*variables, *map(quoted, by)], {})
+        found, usable, numbers = complete_rows(frame, [*columns_used(variables, frame), *by], weights, gaps)
         for name in columns_used(variables, frame):
             check_column(found[name])
         checked = Variables(found, usable, {})
         for variable in variables:
             checked[variable]
-        used = pd.DataFrame({name: series.array for name, series in found.items()}, frame.index)[usable]
+        used = frame_of(checked.source, frame.index[usable].copy(deep=True))
         weights_name = weights if isinstance(weights, str) else None
         return cls(used, None if numbers is None else numbers[usable], weights_name, int((~usable).sum()))
+
+    def state(self, formula: str) -> dict[str, Any]:
+        return self._replace(frame=anonymised(self.frame, formula))._asdict()
 
     def take(self, positions: np.ndarray) -> "Sample":
         weights = None if self.weights is None else self.weights[positions]

@@ -1,5 +1,8 @@
 """Among parameters that draw the same curve, the ones that a reader expects: positive widths, small phases."""
 
+import itertools
+from collections.abc import Mapping
+
 import numpy as np
 
 from mixsift.curves.form import Form, Rows
@@ -37,3 +40,30 @@ def _period(form: Form, theta: np.ndarray, at: int, rows: Rows) -> float:
         if np.size(slope) == 1 and np.all(slope):
             return 2 * np.pi / abs(np.asarray(slope).item())
     return 0.0
+
+
+def nearest_twin(form: Form, theta: np.ndarray, rows: Rows, loss: Loss, anchor: Mapping[str, float]) -> np.ndarray:
+    """Among the parameters that draw the same curve as `theta`, those nearest to `anchor`.
+
+    Twins come of swapping two terms or rates, or of changing a sign, so the search starts from each of those.
+    """
+    named = [at for at, name in enumerate(form.names) if name in anchor]
+    moved = [at for at in named if at in form.searched] or named
+    target = np.array([anchor.get(name, value) for name, value in zip(form.names, theta, strict=True)])
+    starts = [target, *(np.where(np.arange(len(theta)) == at, -theta, theta) for at in form.searched)]
+    for first, second in itertools.combinations(form.searched, 2):
+        starts.append(theta.copy())
+        starts[-1][[first, second]] = theta[[second, first]]
+    found, values = loss.improve(form, np.clip(starts, form.low, form.high), rows, 40)
+    least, curve = objective(loss, form, theta, rows), form.residuals(theta, rows)
+    rounding = len(rows.y) * rows.rounding**loss.power
+    close = found[values <= least * 1.05 + rounding]
+    distances = np.linalg.norm((close - target)[:, moved], axis=1)
+    for at in np.argsort(distances, kind="stable")[:4].tolist():
+        if distances[at] >= 0.999 * np.linalg.norm((theta - target)[moved]):
+            break
+        twin = loss.polish(form, close[at], rows)
+        gap = np.sum(np.abs(form.residuals(twin, rows) - curve) ** loss.power)
+        if objective(loss, form, twin, rows) <= least * (1 + 1e-7) + rounding and gap <= 1e-3 * least + rounding:
+            return twin
+    return theta

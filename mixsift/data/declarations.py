@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from mixsift.data.checks import NUMBER
-from mixsift.data.frames import column, label, labels
+from mixsift.data.frames import EXACT_INTEGERS, column, label, labels
 from mixsift.errors import MixsiftError, listing, unknown
 
 
@@ -59,9 +60,24 @@ def mask_missing(frame: pd.DataFrame, declared: Declarations) -> None:
     for position, name in enumerate(frame.columns):
         if texts := declared.missing_in(name):
             series = frame.iloc[:, position]
-            numbers = pd.to_numeric(pd.Series(texts), errors="coerce").dropna().tolist()
-            is_missing = series.isin(numbers if series.dtype.kind in "iuf" else [*texts, *numbers])
+            is_missing = series.isin(_as_stored(texts, series))
+            if series.dtype.kind in "iu" and (series.abs() >= EXACT_INTEGERS).any():
+                series = series.convert_dtypes()
             frame.isetitem(position, series.mask(is_missing))
+
+
+def _as_stored(texts: list[str], series: pd.Series) -> list[Any]:
+    """The values that these codes have in the column. In single precision, 99.9 is 99.90000153."""
+    numbers = [each for each in (pd.to_numeric(text, errors="coerce") for text in texts) if not pd.isna(each)]
+    if series.dtype.kind in "iu":
+        return [int(each) for each in numbers if float(each).is_integer()]
+    if series.dtype.kind != "f":
+        return [*texts, *numbers]
+    with np.errstate(over="ignore"):
+        present = series.dropna().to_numpy(float)
+        return (
+            [*numbers, *np.array(numbers, np.float32).tolist()] if (present.astype("f") == present).all() else numbers
+        )
 
 
 def make_factors(frame: pd.DataFrame, declared: Declarations) -> None:

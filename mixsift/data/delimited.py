@@ -67,7 +67,8 @@ def _split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any
 
 def _find_delimiter(lines: list[str]) -> str:
     """The delimiter that splits most rows, a row of names among them, and that leaves the most numbers whole."""
-    head = list(itertools.islice(filter(str.strip, lines), HEAD_ROWS))
+    opening = next((at for at, line in enumerate(lines) if line.strip() and not line.startswith("#")), 0)
+    head = list(itertools.islice(filter(str.strip, lines[max(opening - 1, 0) :]), HEAD_ROWS))
 
     def merit(delimiter: str) -> tuple[bool, bool, int]:
         rows: list[list[str]] = [next(_split([line[:100_000]], delimiter), []) for line in head]

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,9 @@ import pandas as pd
 from pandas.api import types as dtypes
 
 from mixsift.errors import MixsiftError, unknown
+
+EXACT_INTEGERS = 2**53
+"""From here on, floats cannot tell neighbouring whole numbers apart."""
 
 
 class Labels(NamedTuple):
@@ -19,6 +23,10 @@ class Labels(NamedTuple):
     ordered: bool = False
     declared: bool = False
     """Whether the user chose the order of the levels."""
+    is_factor: bool = False
+    """Whether R would call it a factor, whose numbers are its codes, and not text."""
+    values: Mapping[str, float] | None = None
+    """The number behind each level, where a file's value labels gave one."""
 
     def used(self) -> "Labels":
         """The same values, without the levels that never occur."""
@@ -40,10 +48,10 @@ def as_frame(data: Any) -> pd.DataFrame:
         import polars as pl
 
         # Only a polars Enum has an order of its own: a Categorical lists levels as they happen to appear.
-        data = data.lazy().with_columns(pl.col(pl.Categorical).cast(pl.String)).collect().to_pandas()
+        data = from_arrow(data.lazy().with_columns(pl.col(pl.Categorical).cast(pl.String)).collect().to_arrow())
     elif isinstance(data, Mapping):
         try:
-            data = pd.DataFrame(dict(data))
+            data = pd.DataFrame({name: _whole_numbers_kept(each) for name, each in data.items()})
         except ValueError as error:
             raise MixsiftError(f"The data do not form a table: {error}.") from None
     if not isinstance(data, pd.DataFrame):
@@ -52,6 +60,35 @@ def as_frame(data: Any) -> pd.DataFrame:
             "To use a file, pass mixsift.read(path)."
         )
     return data
+
+
+def _whole_numbers_kept(given: Any) -> Any:
+    """pandas makes floats of a list of integers with a gap, which merges long ids."""
+    is_list = isinstance(given, list | tuple)
+    return pd.array(given) if is_list and dtypes.infer_dtype(given) in ("integer", "integer-na") else given
+
+
+def from_arrow(table: Any) -> pd.DataFrame:
+    """An Arrow table as a frame. Integers with a gap become floats only if that keeps every digit."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    fields = [field.with_type(_plain_type(field.type)) for field in table.schema]
+    table = table.cast(pa.schema(fields, table.schema.metadata))
+    exact = {}
+    for kind, nullable in ((pa.int64(), pd.Int64Dtype()), (pa.uint64(), pd.UInt64Dtype())):
+        gapped = (each for each in table.columns if each.type == kind and each.null_count)
+        if any(abs(end or 0) >= EXACT_INTEGERS for each in gapped for end in pc.min_max(each).as_py().values()):
+            exact[kind] = nullable
+    return table.to_pandas(types_mapper=exact.get)
+
+
+def _plain_type(kind: Any) -> Any:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), _plain_type(kind.value_type), kind.ordered)
+    return pa.large_string() if str(kind) == "string_view" else kind
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -64,29 +101,94 @@ def column(frame: pd.DataFrame, name: str) -> pd.Series:
     found = frame[name]
     if isinstance(found, pd.DataFrame):
         raise MixsiftError(f"The data have {found.shape[1]} columns called {name!r}. Rename all but one.")
+    if isinstance(found.dtype, pd.ArrowDtype):
+        import pyarrow as pa
+
+        plain = from_arrow(pa.table({"values": found.array.__arrow_array__()}))["values"]
+        return plain.set_axis(found.index).__finalize__(found).rename(found.name)
     return found
 
 
+def own_rows(series: pd.Series, positions: np.ndarray) -> pd.Series:
+    """The column on some of its rows, sharing no memory with the caller's table."""
+    return (series if len(positions) == len(series) else series.iloc[positions]).copy()
+
+
+def frame_of(source: Mapping[str, pd.Series], index: pd.Index) -> pd.DataFrame:
+    """Columns as a frame that remembers the numbers behind their value labels."""
+    frame = pd.DataFrame({name: series.array for name, series in source.items()}, index=index)
+    coded = {name: series.attrs.get("codes", {}).get(series.name) for name, series in source.items()}
+    if any(coded.values()):
+        frame.attrs["codes"] = {name: codes for name, codes in coded.items() if codes}
+    return frame
+
+
+def anonymised(frame: pd.DataFrame, spared: str) -> pd.DataFrame:
+    """The frame with no label that is absent from its rows and from the text `spared`. Levels keep their places."""
+    frame = frame.copy(deep=False)
+    for name, series in list(frame.items()):
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            shown = set(labels(series).used().levels)
+            kept = {level for level in labels(series).levels if level in shown or f'"{level}"' in spared}
+            frame[name] = series.cat.rename_categories(
+                [each if label(each) in kept else f"\0{at}" for at, each in enumerate(series.cat.categories)]
+            )
+            if codes := frame.attrs.get("codes", {}).get(name):
+                frame.attrs["codes"][name] = {level: code for level, code in codes.items() if level in kept}
+    return frame
+
+
+def is_dates(series: pd.Series) -> bool:
+    return series.dtype.kind == "M" or (series.dtype == object and dtypes.infer_dtype(series) in ("date", "datetime"))
+
+
+def mean_of(series: pd.Series, weights: np.ndarray) -> Any:
+    """The mean of a column of numbers or dates, over the rows that have a value."""
+    if is_dates(series):
+        stamps = pd.DatetimeIndex(series)
+        return stamps.min() + pd.Timedelta(
+            seconds=mean_of((stamps - stamps.min()).total_seconds().to_series(), weights)
+        )
+    present = series.notna().to_numpy()
+    return float(np.average(series[present].to_numpy(float), weights=weights[present]))
+
+
 def values(series: pd.Series) -> np.ndarray | Labels:
-    """A complete column as floats, booleans or labels."""
-    if series.dtype == object:
-        kind = dtypes.infer_dtype(series)
-        if kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
-            series = series.astype(bool if kind == "boolean" else float)
+    """A column as floats, booleans or labels, with NaN or the code -1 in its gaps.
+
+    Whole numbers that floats would merge stay Python's integers.
+    """
     if isinstance(series.dtype, pd.CategoricalDtype):
         return labels(series)
-    if dtypes.is_bool_dtype(series.dtype):
-        return series.to_numpy(bool)
-    if dtypes.is_any_real_numeric_dtype(series.dtype):
-        return series.to_numpy(float)
-    if dtypes.is_string_dtype(series.dtype) and not (
-        series.dtype == object and dtypes.infer_dtype(series) in ("date", "datetime", "time", "timedelta")
-    ):
+    kind = dtypes.infer_dtype(series) if series.dtype == object else ""
+    if kind == "boolean" or dtypes.is_bool_dtype(series.dtype):
+        return truths(series.to_numpy(float, na_value=np.nan)) if series.hasnans else series.to_numpy(bool)
+    if kind in _NUMERIC_KINDS or dtypes.is_any_real_numeric_dtype(series.dtype):
+        found = series.to_numpy(float, na_value=np.nan)
+        is_whole = kind in ("integer", "decimal") or dtypes.is_integer_dtype(series.dtype)
+        return series.to_numpy(object, na_value=np.nan) if is_whole and (abs(found) >= EXACT_INTEGERS).any() else found
+    if dtypes.is_string_dtype(series.dtype) and kind not in ("date", "datetime", "time", "timedelta"):
         return labels(series)
+    remedy = "Write as.numeric() or factor() around its name, or convert it" if is_dates(series) else "Convert it"
     raise MixsiftError(
         f"Column {series.name!r} holds dates, times or other values that are neither numbers nor labels. "
-        "Convert it to a number, such as days since the start, or to text."
+        f"{remedy} to a number, such as days since the start, or to text."
     )
+
+
+_NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal")
+
+
+class Truths(Labels):
+    """True and false with gaps, which a boolean array cannot hold."""
+
+    __slots__ = ()
+
+
+def truths(numbers: np.ndarray) -> np.ndarray | Truths:
+    """True where a number is not zero, and missing where it is NaN."""
+    gaps = np.isnan(numbers)
+    return Truths(np.where(gaps, -1, numbers != 0), ("FALSE", "TRUE")) if gaps.any() else numbers != 0
 
 
 def labels(source: pd.Series | np.ndarray | Labels) -> Labels:
@@ -97,18 +199,30 @@ def labels(source: pd.Series | np.ndarray | Labels) -> Labels:
         categorical = source.array
         levels = tuple(map(label, categorical.categories.tolist()))
         declared = categorical.ordered or source.name not in source.attrs.get("alphabetical", ())
-        return Labels(categorical.codes.astype(np.intp), levels, bool(categorical.ordered), bool(declared))
+        coded = source.attrs.get("codes", {}).get(source.name)
+        return Labels(categorical.codes.astype(np.intp), levels, bool(categorical.ordered), bool(declared), True, coded)
     whole = dtypes.is_integer_dtype(source.dtype)
     codes, distinct = pd.factorize(source, sort=whole)
     found = distinct.tolist()
     if whole:
         return Labels(codes, tuple(map(str, found)))
     names = [label(value) for value in found]
-    if all(isinstance(value, int | float) for value in found):
+    if all(isinstance(value, int | float | Decimal) for value in found):
+        if isinstance(source, pd.Series) and source.dtype.kind == "f":
+            _require_exact(source, found)
         levels = tuple(dict.fromkeys(name for _, name in sorted(zip(found, names, strict=True))))
     else:
         levels = tuple(sorted(set(names), key=_collation_key))
     return Labels(codes, tuple(names)).with_levels(levels)
+
+
+def _require_exact(series: pd.Series, distinct: list[float]) -> None:
+    limit = 2**24 if series.dtype.itemsize == 4 else EXACT_INTEGERS
+    if limit < max(map(abs, distinct), default=0) < np.inf:
+        raise MixsiftError(
+            f"Column {series.name!r} holds codes above {limit:,} as floating-point numbers, which have lost their "
+            "last digits, so different codes may have merged. Load it as text or as integers."
+        )
 
 
 def label(value: object) -> str:

@@ -66,9 +66,10 @@ def find_table(grid: Grid, header: int | None, *, delimited: bool) -> TextTable:
     """The table in `grid`, whose names are on line `header` if that is given."""
     if not len(grid):
         raise MixsiftError("It is empty.")
-    head = [grid.row(index) for index in range(min(len(grid), HEAD_ROWS))]
+    first = _opening_comments(grid)
+    head = _head(grid, first)
     numeric = _numeric_positions(head)
-    top = _find_header(head, numeric, grid.lines[0]) if header is None else _row_on_line(grid, header)
+    top = first + _find_header(head, numeric, grid.lines[first]) if header is None else _row_on_line(grid, header)
     names = grid.row(top)
     rows = _data_rows(grid, top, numeric)
     if not len(rows):
@@ -90,6 +91,28 @@ def find_table(grid: Grid, header: int | None, *, delimited: bool) -> TextTable:
     notes = [f"Skipped as titles, notes or totals: line{'s' * (len(skipped) > 1)} {shown}."] * (len(skipped) > 0)
     final = [" ".join(name.splitlines()) or f"V{position + 1}" for position, name, _ in found]
     return TextTable(final, [cells for _, _, cells in found], row_names, notes)
+
+
+def _head(grid: Grid, first: int) -> list[list[str]]:
+    return [grid.row(index) for index in range(first, min(len(grid), first + HEAD_ROWS))]
+
+
+def _opening_comments(grid: Grid) -> int:
+    """How many rows at the top are `#` comments. The last such row holds the names if no row below it can."""
+    count = next((index for index in range(len(grid)) if not is_comment(grid.row(index)[0])), 0)
+    if not count:
+        return 0
+    head = _head(grid, count)
+    if numeric := _numeric_positions(head):
+        names_follow = bool(_words_over_numbers(head[0], numeric)) or len(head[0]) < len(head[len(head) // 2])
+    else:
+        names_follow = len(grid.row(count - 1)) != len(head[0]) or grid.row(count - 1)[0].startswith("# ")
+    return count if names_follow else count - 1
+
+
+def is_comment(text: str) -> bool:
+    """A `#` alone is the usual name of a column of row numbers."""
+    return text.startswith("#") and text != "#"
 
 
 def _is_word(cell: str) -> bool:
@@ -141,6 +164,8 @@ def _data_rows(grid: Grid, top: int, numeric: list[int]) -> np.ndarray:
     names, rows = grid.row(top), np.arange(top + 1, len(grid))
     first = grid.column(0, rows)
     comments = pc.starts_with(first, "#").to_numpy(zero_copy_only=False) & (grid.lengths[rows] < len(names))
+    if 0 in numeric:
+        comments |= pc.match_substring_regex(first, r"^#\s+\D").to_numpy(zero_copy_only=False)
     repeats = pc.equal(grid.column(len(names) - 1, rows), names[-1]).to_numpy(zero_copy_only=False, writable=True)
     repeats[repeats] = [grid.row(index) == names for index in rows[repeats]]
     rows = rows[~comments & ~repeats]

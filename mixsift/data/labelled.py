@@ -1,20 +1,21 @@
-"""The files of SAS, SPSS, Stata and R, whose value labels become categories."""
+"""The files of SAS, SPSS and Stata, and the value labels that become categories."""
 
-import warnings
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from mixsift.data.checks import NO_ANSWER, doubt
 from mixsift.data.frames import label
-from mixsift.errors import MixsiftError, listing, unknown
 
 READSTAT = {".sav": "sav", ".zsav": "sav", ".por": "por", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
-R_FILES = (".rds", ".rda", ".rdata")
+
+
+_STATA_TICKS = 1000
+"""In a second."""
 
 
 class ValueLabels(NamedTuple):
@@ -30,7 +31,15 @@ def read_readstat(path: Path, encoding: str | None, catalog: Path | None) -> Cod
     import pyreadstat
 
     kind = READSTAT[path.suffix.lower()]
-    frame, meta = getattr(pyreadstat, f"read_{kind}")(path, **({"encoding": encoding} if encoding else {}))
+    reader = functools.partial(
+        getattr(pyreadstat, f"read_{kind}"), path, **({"encoding": encoding} if encoding else {})
+    )
+    frame, meta = reader()
+    # pyreadstat makes a time of day of a duration, which loses its whole days.
+    durations = [name for name, series in frame.items() if pd.api.types.infer_dtype(series) == "time"]
+    if durations:
+        stored = reader(disable_datetime_conversion=True)[0][durations]
+        frame[durations] = stored / (_STATA_TICKS if kind == "dta" else 1)
     names = meta.variable_value_labels
     if kind == "sas7bdat":
         beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
@@ -41,62 +50,6 @@ def read_readstat(path: Path, encoding: str | None, catalog: Path | None) -> Cod
     return frame, {
         name: ValueLabels(each, meta.variable_measure.get(name) == "ordinal") for name, each in names.items()
     }
-
-
-class _Haven:
-    """A vector of the R package haven, which carries value labels and SPSS's missing codes."""
-
-    def __init__(self, codes: Any, attributes: Mapping[str, Any]) -> None:
-        self.codes = pd.Series(codes)
-        low, high = attributes.get("na_range", (None, None))
-        self.codes = self.codes.mask(self.codes.isin(attributes.get("na_values", [])))
-        if low is not None:
-            self.codes = self.codes.mask(self.codes.between(low, high))
-        named = attributes.get("labels")
-        self.names = {} if named is None else {code: str(name) for name, code in named.to_series().items()}
-
-
-def read_r(path: Path, encoding: str | None, name: str | int | None) -> Coded:
-    """The data frame in an rds file, or the one called `name` in an RData file."""
-    import rdata
-
-    value_labels: dict[str, ValueLabels] = {}
-
-    def data_frame(columns: Mapping[str, Any], attributes: Mapping[str, Any]) -> pd.DataFrame:
-        plain = {}
-        for key, each in columns.items():
-            if isinstance(each, _Haven):
-                value_labels[str(key)], each = ValueLabels(each.names), each.codes.to_numpy()
-            elif np.shape(each)[1:] == (1,):  # What scale() returns.
-                each = np.asarray(each)[:, 0]
-            if np.ndim(each) == 1:
-                plain[str(key)] = each
-        return rdata.conversion.dataframe_constructor(plain, attributes)
-
-    constructors = {
-        **rdata.conversion.DEFAULT_CLASS_MAP,
-        "data.frame": data_frame,
-        "haven_labelled": _Haven,
-        "Date": lambda days, _: pd.to_datetime(np.ma.filled(days.astype(float), np.nan), unit="D").array,
-        "POSIXct": lambda seconds, _: pd.to_datetime(np.ma.filled(seconds.astype(float), np.nan), unit="s").array,
-        "integer64": lambda bits, _: pd.arrays.IntegerArray(bits.view(np.int64), bits.view(np.int64) == -(2**63)),
-    }
-    is_rds = path.suffix.lower() == ".rds"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # One for each R class that is read as its parent class.
-        found = (rdata.read_rds if is_rds else rdata.read_rda)(
-            path, constructor_dict=constructors, default_encoding=encoding or "utf-8"
-        )
-    objects = found if isinstance(found, dict) else {path.stem: found}
-    frames = {str(key): each for key, each in objects.items() if isinstance(each, pd.DataFrame)}
-    if not frames:
-        raise MixsiftError("It holds no data frame.")
-    if name is None and len(frames) > 1:
-        raise MixsiftError(f"It holds {len(frames)} data frames: {listing(frames)}. Choose one with sheet=.")
-    if name is not None and name not in frames:
-        raise unknown("data frame", name, frames)
-    frame = frames[str(name)] if name else next(iter(frames.values()))
-    return frame.reset_index(drop=True) if frame.index.dtype.kind == "i" else frame, value_labels
 
 
 def apply_labels(frame: pd.DataFrame, name: str, value_labels: ValueLabels, *, is_factor: bool) -> None:
@@ -118,6 +71,8 @@ def apply_labels(frame: pd.DataFrame, name: str, value_labels: ValueLabels, *, i
             f"{text} ({label(code)})" if counts[text] > 1 else text for code, text in zip(codes, texts, strict=True)
         ]
         frame[name] = pd.Categorical.from_codes(pd.Index(codes).get_indexer(column), texts, value_labels.ordered)
+        if not is_text:
+            frame.attrs.setdefault("codes", {})[name] = dict(zip(texts, map(float, codes), strict=True))
     elif not _is_anchored_scale(
         seen, {code: text for code, text in names.items() if code in seen or not NO_ANSWER.fullmatch(text)}
     ):

@@ -10,13 +10,15 @@ import pandas as pd
 from mixsift.data.cells import Conventions, to_frame
 from mixsift.data.declarations import Declarations, make_factors, mask_missing
 from mixsift.data.delimited import read_delimited
+from mixsift.data.frames import from_arrow
 from mixsift.data.grid import find_table
-from mixsift.data.labelled import R_FILES, READSTAT, Coded, ValueLabels, apply_labels, read_r, read_readstat
+from mixsift.data.labelled import READSTAT, Coded, ValueLabels, apply_labels, read_readstat
+from mixsift.data.r_files import R_FILES, read_r
 from mixsift.data.workbooks import read_sheet
 from mixsift.errors import MixsiftError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_ARROW = {".parquet": pd.read_parquet, ".pq": pd.read_parquet, ".feather": pd.read_feather, ".arrow": pd.read_feather}
+_PARQUET, _FEATHER = (".parquet", ".pq"), (".feather", ".arrow")
 
 
 def read(
@@ -66,7 +68,7 @@ def read(
     if not file.exists() or file.is_dir():
         raise MixsiftError(f"{file} is a folder, not a file." if file.is_dir() else f"There is no file {file}.")
     try:
-        if suffix in (*READSTAT, *R_FILES, *_ARROW):
+        if suffix in (*READSTAT, *R_FILES, *_PARQUET, *_FEATHER):
             frame, value_labels = _read_typed(file, encoding, sheet, Path(catalog) if catalog else None)
         else:
             if suffix in _WORKBOOKS:
@@ -97,8 +99,10 @@ def _read_typed(file: Path, encoding: str | None, sheet: str | int | None, catal
     """A file whose columns have types of their own. Its text is trimmed, and is missing where it is blank."""
     suffix = file.suffix.lower()
     value_labels: dict[str, ValueLabels] = {}
-    if suffix in _ARROW:
-        frame = _ARROW[suffix](file)
+    if suffix in _PARQUET + _FEATHER:
+        from pyarrow import feather, parquet
+
+        frame = from_arrow((parquet if suffix in _PARQUET else feather).read_table(file))
         if all(frame.index.names) and not frame.columns.isin(frame.index.names).any():
             frame = frame.reset_index()
     else:

@@ -140,6 +140,11 @@ class Family(ABC):
         return other
 
     @property
+    def observations(self) -> np.ndarray:
+        """How many single observations each row holds, however the data were grouped into rows."""
+        return self.frequencies
+
+    @property
     def observed(self) -> np.ndarray:
         """The response on the scale of `mean`, (K, n)."""
         if self.categorical:

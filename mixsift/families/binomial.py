@@ -111,6 +111,10 @@ class Binomial(CompiledFamily):
         return Constraints(np.arange(n), np.where(self.y > 0, 1.0, -1.0)[:, None], np.empty((n, 0)), mixed)
 
     @property
+    def observations(self) -> np.ndarray:
+        return np.asarray(self.frequencies * self.trials)
+
+    @property
     def observed(self) -> np.ndarray:
         return np.asarray(self.y / self.trials)[None]
 

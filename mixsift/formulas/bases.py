@@ -1,5 +1,6 @@
 """Polynomial and spline bases. Each keeps in `learned` what it takes from the fitted rows."""
 
+import warnings
 from itertools import accumulate
 from typing import Any
 
@@ -73,6 +74,15 @@ def _linear_beyond(basis: Any, x: np.ndarray) -> np.ndarray:
     return columns
 
 
+def _warn_beyond_knots(basis: Any, x: np.ndarray, consequence: str) -> None:
+    low, high = basis.t[[0, -1]]
+    if beyond := int(((x < low) | (x > high)).sum()):
+        message = (
+            f"{beyond:,} of {len(x):,} rows are beyond the boundary knots, {low:g} to {high:g}. There {consequence}."
+        )
+        warnings.warn(message, stacklevel=2)
+
+
 def b_spline(
     learned: Learned,
     x: np.ndarray,
@@ -85,7 +95,9 @@ def b_spline(
     """R's `bs`. Beyond the boundary knots the end polynomials continue."""
     degree = _count(degree, "the degree", 1)
     n_knots = 0 if df is None else _count(df, "df", degree + intercept) - degree - intercept
-    return np.asarray(_splines(learned, x, degree, knots, n_knots, boundary_knots)(x)[:, int(not intercept) :])
+    basis = _splines(learned, x, degree, knots, n_knots, boundary_knots)
+    _warn_beyond_knots(basis, x, "bs() continues as its end polynomials, which can swing far")
+    return np.asarray(basis(x)[:, int(not intercept) :])
 
 
 def natural_spline(
@@ -98,7 +110,10 @@ def natural_spline(
 ) -> np.ndarray:
     """R's `ns`: cubic splines with no curvature at or beyond the boundary knots."""
     n_knots = 0 if df is None else _count(df, "df", 1 + intercept) - 1 - intercept
+    is_fitted = bool(learned)
     basis, first = _splines(learned, x, 3, knots, n_knots, boundary_knots), int(not intercept)
+    if is_fitted and boundary_knots is None:
+        _warn_beyond_knots(basis, x, "ns() continues as a straight line")
     curvature = basis(basis.t[[0, -1]], nu=2)[:, first:]
     return np.asarray(_linear_beyond(basis, x)[:, first:] @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:])
 

@@ -49,6 +49,10 @@ class Coder:
             raise MixsiftError(f"The formula gives {len(found):,} columns; the limit is {limits.COLUMNS:,}.")
         return tuple(found)
 
+    def indicators(self, term: Term) -> tuple[Column, ...]:
+        """Columns that span the term on its own: one for every level of each of its factors."""
+        return self._code(term, term, limit=10 * limits.COLUMNS)
+
     def spans_its_subsets(self, terms: tuple[Term, ...]) -> bool:
         """Whether every subset of `terms` is nested in it.
 
@@ -79,12 +83,12 @@ class Coder:
                 in_full[term] = tuple(full)
         return in_full
 
-    def _code(self, term: Term, in_full: tuple[str, ...]) -> tuple[Column, ...]:
+    def _code(self, term: Term, in_full: tuple[str, ...], limit: int = limits.COLUMNS) -> tuple[Column, ...]:
         ranges = [range(name in self._factors and name not in in_full, len(self._suffixes[name])) for name in term]
         width = math.prod(map(len, ranges))
-        if width > limits.COLUMNS:
+        if width > limit:
             raise MixsiftError(
-                f"{term_name(term)} gives {width:,} columns; the limit is {limits.COLUMNS:,}. "
+                f"{term_name(term)} gives {width:,} columns; the limit is {limit:,}. "
                 "A column that identifies people or places belongs right of a bar."
             )
         columns = []

@@ -1,20 +1,23 @@
 """The rows and columns that the fullest formula and all its candidates share."""
 
+import ast
 import functools
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mixsift import limits
-from mixsift.data.frames import Labels, as_frame
+from mixsift.data.frames import Labels, as_frame, frame_of, labels
 from mixsift.errors import MixsiftError
 from mixsift.formulas.bases import smoothed_variable
 from mixsift.formulas.coding import Coder, Column
+from mixsift.formulas.expressions import Expression
 from mixsift.formulas.scrutiny import check_source
 from mixsift.formulas.terms import Formula, Term
-from mixsift.formulas.variables import Functions, Variables, all_variables, columns_used, complete_rows
+from mixsift.formulas.variables import Functions, Variables, all_variables, columns_used, complete_rows, gaps_of
 
 _ALIASED = 1e-6
 """A column is aliased when earlier ones leave less than this share of its centred length."""
@@ -35,10 +38,12 @@ class Design:
         """`checked` looks for typing slips in the columns. Rows that have passed once are not judged again."""
         frame = as_frame(data)
         self.weights_name = weights if isinstance(weights, str) else None
-        source, usable, weights = complete_rows(frame, columns_used(all_variables(formula), frame), weights)
+        needed = all_variables(formula)
+        gaps = gaps_of(needed, functions or {})
+        source, usable, weights = complete_rows(frame, columns_used(needed, frame), weights, gaps)
         if checked:
             check_source(formula, source)
-        counts = {} if usable.all() else {name: int(series.isna().sum()) for name, series in source.items()}
+        counts = {} if usable.all() else {name: int(series[~usable].isna().sum()) for name, series in source.items()}
         self.missing = {name: count for name, count in counts.items() if count}
         """How many rows lack each column."""
         self.formula = formula
@@ -49,11 +54,27 @@ class Design:
             self.variables = Variables(source, usable, functions or {})
         self.n = self.variables.n
         self.n_dropped = len(frame) - self.n
-        self.index = frame.index if not self.n_dropped else frame.index[usable]
+        self.index = frame.index.copy(deep=True) if not self.n_dropped else frame.index[usable]
         self.weights: np.ndarray | None = None if weights is None else weights[usable]
         lines = [line for line in map(smoothed_variable, formula.predictors) if line]
         self.coder = Coder(self.variables, (*formula.predictors, *lines))
         self._examine_rows()
+        self.empty_categories = self._absent_levels(formula.response, source) if checked else ()
+        """The response's categories that no row used has, and that the model therefore leaves out."""
+        for name in formula.predictors if checked else ():
+            if (absent := self._absent_levels(name, source)) and absent[:1] == _declared_levels(name, source)[:1]:
+                reference = labels(self.variables[name]).levels[0]
+                warnings.warn(
+                    f"No row used has {absent[0]!r}, so the reference of {name} is {reference!r}.", stacklevel=3
+                )
+
+    def _absent_levels(self, variable: str, source: Mapping[str, pd.Series]) -> tuple[str, ...]:
+        used = self.variables[variable]
+        if not isinstance(used, Labels) or not (used.is_factor or self.n_dropped):
+            return ()
+        present = set(used.levels)
+        listed = _declared_levels(variable, source) or self.variables.listed_levels(variable)
+        return tuple(level for level in listed if level not in present)
 
     def _examine_rows(self) -> None:
         """Check the variables, and find which of the fullest model's columns are independent, on these rows."""
@@ -65,7 +86,7 @@ class Design:
     @property
     def frame(self) -> pd.DataFrame:
         """The columns that the formula reads, on the rows used."""
-        return pd.DataFrame({name: series.array for name, series in self.variables.source.items()}, index=self.index)
+        return frame_of(self.variables.source, self.index)
 
     def columns(self, terms: tuple[Term, ...]) -> tuple[Column, ...]:
         """The columns of the fixed terms `terms`, without those that earlier ones make redundant."""
@@ -114,7 +135,8 @@ class Design:
         """The variables `needed` on other data, coded as they were fitted, and a mask of its complete rows."""
         frame = as_frame(data)
         names = [name for name in columns_used(needed, self.frame.iloc[:0]) if name in self.variables.source]
-        source, usable, _ = complete_rows(frame, names, None) if names else ({}, np.ones(len(frame), bool), None)
+        gaps = gaps_of(needed, self.variables.functions, self.variables)
+        source, usable, _ = complete_rows(frame, names, None, gaps) if names else ({}, np.ones(len(frame), bool), None)
         return Variables(source, usable, self.variables.functions, self.variables), usable
 
     def _check_variables(self) -> None:
@@ -131,6 +153,12 @@ class Design:
                 raise MixsiftError(
                     f"The group {':'.join(group)} has only one level ({levels[0]!r}); a random term needs at least two."
                 )
+
+
+def _declared_levels(variable: str, source: Mapping[str, pd.Series]) -> tuple[str, ...]:
+    """The levels that a variable has in all the user's rows, if it is a bare column."""
+    tree = Expression.of(variable).tree
+    return labels(source[tree.id]).levels if isinstance(tree, ast.Name) else ()
 
 
 def _part(value: np.ndarray | Labels, index: int) -> np.ndarray:

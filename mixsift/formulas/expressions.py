@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from mixsift.data.frames import Labels, label
+from mixsift.data.frames import Labels, label, truths
 from mixsift.errors import MixsiftError, unknown
-from mixsift.formulas.functions import FUNCTIONS, numbers
+from mixsift.formulas.functions import FUNCTIONS
 from mixsift.formulas.lexemes import CONSTANTS, split, syntax_error
+from mixsift.formulas.values import Dates, is_text, level_names, numbers, side_by_side, texts
 
 _PYTHON = {
     "^": "**",
@@ -110,6 +112,18 @@ class Expression(NamedTuple):
 
         return Expression(text, restore(tree), tuple(columns))
 
+    @property
+    def bridges_gaps(self) -> bool:
+        """Whether it can have a value in a row where a column that it reads has none."""
+        return not isinstance(self.tree, ast.Name) and any(map(_bridges_gaps, ast.walk(self.tree)))
+
+
+def _bridges_gaps(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id=name)):
+            return name in ("ifelse", "pmin", "pmax")
+    return isinstance(node, ast.BoolOp | ast.MatMult)
+
 
 def _percent_binds_tighter(node: ast.BinOp) -> ast.expr:
     """R reads `a * b %% c` as `a * (b %% c)`, where Python reads from the left."""
@@ -170,24 +184,26 @@ class Interpreter:
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name, node)
             case ast.UnaryOp(op=ast.Not()):
-                return numbers(self.value(node.operand)) == 0
+                return truths(1 - np.abs(np.sign(numbers(self.value(node.operand)))))
             case ast.UnaryOp():
                 return numbers(self.value(node.operand)) * (-1 if isinstance(node.op, ast.USub) else 1)
             case ast.BoolOp():
-                combine = np.logical_and if isinstance(node.op, ast.And) else np.logical_or
-                return functools.reduce(combine, [_defined(self.value(each)) != 0 for each in node.values])
+                return _joined([self.value(each) for each in node.values], deciding=isinstance(node.op, ast.Or))
             case ast.Compare():
                 return _compare(_COMPARISONS[type(node.ops[0])], self.value(node.left), self.value(node.comparators[0]))
         assert isinstance(node, ast.BinOp)
         left, right = self.value(node.left), self.value(node.right)
         if isinstance(node.op, ast.MatMult):
-            return functools.reduce(np.logical_or, [_compare(operator.eq, left, each) for each in np.ravel(right)])
+            if is_text(left) or is_text(right):
+                wanted = set(level_names(right))
+                return np.array([each in wanted for each in texts(left)])
+            return np.isin(numbers(left), numbers(right))
         if isinstance(node.op, ast.LShift):
             if abs(float(right) - float(left)) > 1e5:
                 raise ValueError("the range is too long")
             step = 1 if right >= left else -1
             return np.arange(float(left), float(right) + step * 1e-9, step)
-        return _ARITHMETIC[type(node.op)](numbers(left), numbers(right))
+        return _ARITHMETIC[type(node.op)](*side_by_side(left, right))
 
     def _call(self, name: str, node: ast.Call) -> Any:
         if name == _PARENTHESES:
@@ -197,8 +213,7 @@ class Interpreter:
         arguments = [self.value(each) for each in node.args]
         keywords = {str(each.arg).replace(".", "_"): self.value(each.value) for each in node.keywords}
         if name in self.functions:
-            plain = [np.array(each.levels)[each.codes] if isinstance(each, Labels) else each for each in arguments]
-            return np.asarray(self.functions[name](*plain, **keywords))
+            return np.asarray(self.functions[name](*map(_plain, arguments), **keywords))
         function, keywords = FUNCTIONS[name], {key.lower(): value for key, value in keywords.items()}
         signature = _signature(function)
         if "learned" in signature.parameters:
@@ -214,34 +229,39 @@ class Interpreter:
 _signature = functools.cache(inspect.signature)
 
 
-def _defined(value: Any) -> np.ndarray:
-    """Numbers about to become true or false, which would hide a NaN."""
-    found = numbers(value)
-    if np.isnan(found).any():
-        raise ValueError("part of it is undefined in some rows")
-    return found
+def _plain(value: Any) -> Any:
+    """A value as a user's own function gets it."""
+    if isinstance(value, Dates):
+        return value.stamps.to_numpy()
+    if not isinstance(value, Labels):
+        return numbers(value) if np.asarray(value).dtype == object else value
+    return np.array(value.levels)[value.codes] if value.codes.min() >= 0 else texts(value)
+
+
+def _joined(values: list[Any], *, deciding: bool) -> Any:
+    """`|` or `&`. One operand with the `deciding` value settles a row, even beside a gap."""
+    operands = np.abs(np.sign(np.broadcast_arrays(*side_by_side(*values))))
+    undecided = np.where(np.isnan(operands).any(axis=0), np.nan, not deciding)
+    return truths(np.where((operands == deciding).any(axis=0), deciding, undecided))
 
 
 def _compare(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    if not any(isinstance(side, Labels | str) for side in (left, right)):
-        return compare(_defined(left), _defined(right))
-    if compare not in (operator.eq, operator.ne):
+    if is_text(left) or is_text(right):
+        if compare in (operator.eq, operator.ne):
+            left, right = texts(left), texts(right)
+            return truths(np.where(pd.isna(left) | pd.isna(right), np.nan, compare(left, right)))
         scale = next((side for side in (left, right) if isinstance(side, Labels) and side.ordered), None)
         if scale is None:
             raise ValueError("labels without an order can only be compared with == and !=")
-        return compare(*(_rank(side, scale.levels) for side in (left, right)))
-    return compare(_texts(left), _texts(right))
+        left, right = (_rank(side, scale.levels) for side in (left, right))
+    left, right = side_by_side(left, right)
+    return truths(np.where(np.isnan(left) | np.isnan(right), np.nan, compare(left, right)))
 
 
 def _rank(side: Any, levels: tuple[str, ...]) -> Any:
     if isinstance(side, Labels):
-        return side.with_levels(levels).codes
+        codes = side.with_levels(levels).codes
+        return np.where(codes < 0, np.nan, codes)
     if label(side) not in levels:
         raise unknown("level", label(side), levels)
     return levels.index(label(side))
-
-
-def _texts(side: Any) -> np.ndarray:
-    if isinstance(side, Labels):
-        return np.array(side.levels)[side.codes]
-    return np.array([label(each) for each in np.ravel(side).tolist()])

@@ -12,13 +12,14 @@ _NAME = rf"(?:[^\W\d]|\.(?!\d))[\w.{_MARKS}]*"
 _LEXEME = re.compile(
     rf"""\s*(?:
         (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
-      | (?P<name>{_NAME})
+      | (?:(?P<package>{_NAME})\s*:::?\s*)?(?P<name>{_NAME})
       | (?P<ticked>`(?:[^`\\]|\\.)+`)
       | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<symbol>%in%|%/%|%%|\*\*|\|\||&&|[=!<>]=|[-+*/^:~|&!<>=(),])
     )""",
     re.VERBOSE | re.DOTALL,
 )
+_R_PACKAGES = ("base", "stats", "splines")
 CONSTANTS = {"TRUE": True, "FALSE": False}
 _SPACED = {"+", "-", "*", "==", "!=", "<", "<=", ">", ">=", "&", "|", "&&", "||", "=", "%in%"}
 
@@ -65,6 +66,9 @@ def split(source: str) -> list[Lexeme]:
             )
         kind = str(match.lastgroup)
         text, start, position = match[kind], match.start(kind), match.end()
+        if match["package"] not in (None, *_R_PACKAGES):
+            cause = f"A formula has no functions of the package {match['package']}. Hand in your own with functions=."
+            raise syntax_error(source, match.start("package"), cause)
         if kind in ("ticked", "string"):
             kind, text = "name" if kind == "ticked" else kind, re.sub(r"\\(.)", r"\1", text[1:-1], flags=re.DOTALL)
         elif text in CONSTANTS:

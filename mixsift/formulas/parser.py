@@ -5,6 +5,8 @@ call as one opaque variable, so none of the text ever reaches Python's `eval`.
 """
 
 import functools
+import operator
+import warnings
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
@@ -23,12 +25,19 @@ _OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", *_BARS)
 Node: TypeAlias = Token | ASTNode
 
 
+def _within(inner: OrderedSet[Product], outer: OrderedSet[Product]) -> OrderedSet[Product]:
+    """R's `%in%`: each term on the left times every variable on the right."""
+    whole = functools.reduce(operator.mul, outer)
+    return OrderedSet(each * whole for each in inner)
+
+
 class _Resolver(DefaultOperatorResolver):
     @property
     def operators(self) -> list[Operator]:
-        algebra = [each for each in super().operators if each.symbol in ("+", "-", "*", "/", ":", "in")]
+        algebra = [each for each in super().operators if each.symbol in ("+", "-", "*", "/", ":")]
         return [
             *algebra,
+            Operator("in", arity=2, precedence=250, associativity="left", to_terms=_within),
             Operator("^", arity=2, precedence=500, associativity="left"),
             *(Operator(bar, arity=2, precedence=50, associativity="left") for bar in _BARS),
         ]
@@ -198,6 +207,8 @@ class _Expansion:
             raise self._error(
                 right if first else left, f"A number cannot be used with {symbol} here. Use I() for arithmetic."
             )
+        if symbol in ("*", ":") and len(first) == 1 and set(first) == set(second):
+            _warn_of_no_power(first)
         self._limit(len(first) * len(second) // 50)
         products: OrderedSet[Product] = node.operator.to_terms(first, second)
         self._limit(len(products))
@@ -211,6 +222,8 @@ class _Expansion:
                 )
             intercept.append(bool(float(token.token)) == adding)
             return OrderedSet()
+        if token.token.startswith("offset(") and not adding:
+            raise self._error(token, "R would add this offset despite the minus sign. Write offset(-x) to subtract x.")
         if token.token != ".":
             variables = [Expression.of(token.token).text]
         elif self.others is None:
@@ -226,6 +239,8 @@ class _Expansion:
             raise self._error(
                 exponent, "^ takes a whole number, the highest order of interaction. For a power use I(x^2)."
             )
+        if len(base) == 1 and int(exponent.token[:9]) > 1:
+            _warn_of_no_power(base, exponent.token)
         products = base
         for _ in range(min(int(exponent.token[:9]), len(base)) - 1):
             self._limit(len(products) * len(base) // 50)
@@ -259,6 +274,14 @@ class _Expansion:
         while isinstance(node, ASTNode):
             node = next(iter(node.args))
         return syntax_error(self.source, node.source_start or 0, cause)
+
+
+def _warn_of_no_power(base: OrderedSet[Product], exponent: str = "2") -> None:
+    name = ":".join(_variables(next(iter(base))))
+    warnings.warn(
+        f"In a formula, {name} crossed with itself is just {name}. For a power, write I({name}^{exponent}).",
+        stacklevel=2,
+    )
 
 
 def _variables(product: Product) -> list[str]:

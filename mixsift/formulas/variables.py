@@ -2,20 +2,26 @@
 
 import ast
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mixsift.data.checks import check_column
-from mixsift.data.frames import Labels, column, labels, values
+from mixsift.data.frames import Labels, column, is_dates, labels, own_rows, values
 from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.expressions import IMPLICIT, Expression, Interpreter
 from mixsift.formulas.terms import Formula, Term
+from mixsift.formulas.values import Dates, has_times
 
 Functions = Mapping[str, Callable[..., Any]]
 Value = np.ndarray | Labels
 """A variable on n rows: floats of shape (n,) or (n, k), or labels. Booleans are labels, as in R."""
+
+
+Gaps = Callable[[dict[str, pd.Series], dict[str, np.ndarray]], dict[str, np.ndarray]]
 
 
 def columns_used(variables: Iterable[str], frame: pd.DataFrame) -> list[str]:
@@ -38,20 +44,45 @@ def all_variables(formula: Formula) -> list[str]:
     ]
 
 
-def complete_rows(frame: pd.DataFrame, names: list[str], weights: Any) -> tuple[dict[str, pd.Series], np.ndarray, Any]:
-    """The columns `names`, a mask of the rows that are complete and have weight, and the weights."""
+def complete_rows(
+    frame: pd.DataFrame, names: list[str], weights: Any, gaps: Gaps | None = None
+) -> tuple[dict[str, pd.Series], np.ndarray, Any]:
+    """The columns `names`, a mask of the rows that are complete and have weight, and the weights.
+
+    `gaps` gives the rows that lack each variable, where those are not simply the rows that lack a column.
+    """
     if not len(frame):
         raise MixsiftError("The data have no rows.")
     found = {name: column(frame, name) for name in names}
     missing = {name: np.asarray(pd.isna(series.array)) for name, series in found.items()}
+    if gaps and any(mask.any() for mask in missing.values()):
+        missing = gaps(found, missing)
     if weights is not None:
         weights = _read_weights(frame, weights)
         missing["the weights"] = ~(weights > 0)
-    usable = ~np.logical_or.reduce(list(missing.values()))
+    usable = ~np.logical_or.reduce([np.zeros(len(frame), bool), *missing.values()])
     if not usable.any():
         counts = listing(f"{name} ({mask.sum():,})" for name, mask in missing.items() if mask.any())
         raise MixsiftError(f"There are no complete rows. Of {len(frame):,} rows, values are missing in: {counts}.")
     return found, usable, weights
+
+
+def gaps_of(variables: Iterable[str], functions: Functions, fitted: "Variables | None" = None) -> Gaps:
+    """As in R, a row is dropped for a gap in a variable, and `ifelse(smokes, amount, 0)` may have none."""
+
+    def gaps(source: dict[str, pd.Series], missing: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        expressions = list(map(Expression.of, variables))
+        needed = {name for each in expressions if not each.bridges_gaps for name in each.columns}
+        found = {name: mask for name, mask in missing.items() if name in needed}
+        usable = ~np.logical_or.reduce([np.zeros(len(next(iter(missing.values()))), bool), *found.values()])
+        for each in expressions:
+            doubtful = usable & np.any([missing[name] for name in each.columns if name in missing], axis=0)
+            if doubtful.any():
+                doubtful[usable] &= Variables(source, usable, functions, fitted).undefined(each.text)
+                found[each.text] = doubtful
+        return found
+
+    return gaps
 
 
 def _read_weights(frame: pd.DataFrame, weights: Any) -> np.ndarray:
@@ -92,10 +123,8 @@ class Variables:
         self.positions = np.flatnonzero(usable)
         """Where each row is in the user's table, from 0."""
         self.n = len(self.positions)
-        self.source = (
-            dict(source) if usable.all() else {name: each.iloc[self.positions] for name, each in source.items()}
-        )
-        self.functions, self.fitted = functions, fitted
+        self.source = {name: own_rows(each, self.positions) for name, each in source.items()}
+        self.functions, self.fitted = dict(functions), fitted
         self.learned: dict[str, dict[str, Any]] = fitted.learned if fitted else {}
         self._values: dict[str, Value] = {}
         self._groups: dict[Term, Labels] = {}
@@ -120,33 +149,63 @@ class Variables:
         tree = Expression.of(variable).tree
         return labels(self.source[tree.id] if isinstance(tree, ast.Name) else self._evaluate(variable)).used()
 
+    @property
+    def interpreter(self) -> Interpreter:
+        return Interpreter(self._column, self.learned, self.functions)
+
+    def listed_levels(self, variable: str) -> tuple[str, ...]:
+        """A factor's levels, with those that no row has."""
+        return labels(self._interpreted(variable)).levels
+
+    def undefined(self, variable: str) -> np.ndarray:
+        """The rows in which a variable has no value."""
+        found = self._interpreted(variable)
+        return found.codes < 0 if isinstance(found, Labels) else np.isnan(found.reshape(self.n, -1)).any(axis=1)
+
+    @cached_property
+    def _has_times(self) -> bool:
+        """If any column of dates has times of day, all are counted in seconds, so that they can be subtracted."""
+        return any(has_times(each) for each in (self.fitted or self).source.values() if is_dates(each))
+
     def _column(self, name: str) -> Any:
         if name not in self.source:
             return IMPLICIT[name]
+        known = (self.fitted or self).source.get(name, self.source[name])
+        if is_dates(known):
+            return Dates(pd.DatetimeIndex(self.source[name]), self._has_times)
         found = values(self.source[name])
-        if self.fitted and name in self.fitted.source:
-            known = self.fitted.source[name]
-            if isinstance(known.dtype, pd.CategoricalDtype):
-                declared, given = labels(known.iloc[:0]), labels(found)
-                levels = tuple(dict.fromkeys(declared.levels + given.levels))
-                return declared._replace(codes=given.with_levels(levels).codes, levels=levels)
+        if self.fitted and isinstance(known.dtype, pd.CategoricalDtype):
+            declared, given = labels(known.iloc[:0]), labels(found).used()
+            unseen = tuple(level for level in given.levels if level not in declared.levels)
+            levels = declared.levels + unseen
+            ordered = declared.ordered and not unseen  # A new level has no place in the order.
+            return declared._replace(codes=given.with_levels(levels).codes, levels=levels, ordered=ordered)
         return found
 
+    def _interpreted(self, variable: str) -> Value:
+        expression = Expression.of(variable)
+        found = self.interpreter(expression)
+        if isinstance(found, Dates):
+            return values(self.source[next(name for name in expression.columns if is_dates(self.source[name]))])
+        if isinstance(found, Labels):
+            return Labels(*found)
+        found = np.asarray(found)
+        if found.ndim not in (1, 2) or len(found) != self.n:
+            raise MixsiftError(f"{variable} does not give one value for each row.")
+        if found.dtype.kind in "bUT" or (found.dtype == object and not isinstance(found.flat[0], Number)):
+            if found.size > self.n:
+                raise MixsiftError(f"{variable} gives several columns that are not numbers.")
+            return labels(found.ravel())
+        found = found.astype(float, copy=False)
+        return found[:, 0] if found.shape[1:] == (1,) else found
+
     def _evaluate(self, variable: str) -> Value:
-        found = Interpreter(self._column, self.learned, self.functions)(Expression.of(variable))
-        if not isinstance(found, Labels):
-            found = np.asarray(found)
-            if found.ndim not in (1, 2) or len(found) != self.n:
-                raise MixsiftError(f"{variable} does not give one value for each row.")
-            if found.dtype.kind in "bOUT":
-                found = labels(found.ravel())
+        found = self._interpreted(variable)
         if isinstance(found, Labels):
             undefined = found.codes < 0
+        elif np.isfinite(found.sum()) and np.abs(found).max(initial=0) < 1e100:
+            return found
         else:
-            found = found.astype(float, copy=False)
-            found = found[:, 0] if found.shape[1:] == (1,) else found
-            if np.isfinite(found.sum()) and np.abs(found).max(initial=0) < 1e100:
-                return found
             undefined = ~(np.abs(found.reshape(self.n, -1)) < 1e100).all(axis=1)
         if undefined.any():
             raise MixsiftError(

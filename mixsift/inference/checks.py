@@ -25,7 +25,8 @@ class Checks(Estimates):
     def proportional_odds(self) -> pd.DataFrame:
         """Likelihood-ratio tests that effects are the same at every threshold: for each term, then for all at once.
 
-        The larger model keeps the fit's link and random effects. A row is NaN where that model's thresholds cross.
+        The larger model keeps the fit's link and random effects. Where its thresholds cross it has no `loglik`, and
+        the `test` is the score test.
         """
         obstacle = self._proportional_odds_obstacle()
         if obstacle:
@@ -61,11 +62,12 @@ class Checks(Estimates):
         masks = {str(term): terms == term for term in terms} | {"(all terms)": np.ones(len(terms), bool)}
         gains = np.array([model.gain(mask) for mask in masks.values()])
         tests = [
-            likelihood_ratio(0, gain, spare * mask.sum()) for gain, mask in zip(gains, masks.values(), strict=True)
+            likelihood_ratio(0, model.predicted_gain(mask) if np.isnan(gain) else gain, spare * mask.sum())
+            for gain, mask in zip(gains, masks.values(), strict=True)
         ]
         table = pd.DataFrame(tests, pd.Index(list(masks), name="term")).drop(columns="distribution")
         table.insert(0, "loglik", self.loglik + gains)
-        return table
+        return table.assign(test=np.where(np.isnan(gains), "score", "likelihood ratio"))
 
     def _check_sections(self) -> list[Section]:
         if isinstance(self.likelihood, Ordinal) and len(self._names) and len(self.likelihood.levels) > 2:
@@ -84,8 +86,10 @@ class Checks(Estimates):
         kept = ", and which keeps the random effects" * bool(self.model.formula.bars)
         note = f"Likelihood-ratio tests against a model in which the term's effect differs by threshold{kept}."
         note += " A small p speaks against the ordinal model, and for multinomial."
-        if table.p.isna().any():
-            note += " A blank row has no test: that model has no maximum with its thresholds in order."
+        if table.loglik.isna().any():
+            note += " The score test stands in where that model has no maximum with its thresholds in order."
+        else:
+            table = table.drop(columns="test")
         return [Table(table), note]
 
     def _describe_overdispersion(self) -> list[str | Table]:

@@ -23,7 +23,7 @@ class EffectErrors:
     def __init__(self, family: Family, fitted: Predictors, estimate: Estimate, modes: Sequence[np.ndarray]) -> None:
         self.factors, sizes = estimate.factors, [each.size for each in modes]
         self.starts = np.cumsum([0, *sizes])
-        weights, by_threshold = _curvatures(family, fitted.eta(estimate.coef, modes), estimate.extra)
+        weights, by_threshold = curvatures(family, fitted.eta(estimate.coef, modes), estimate.extra)
         z, logits = self._loadings(fitted), range(fitted.n_logits)
         zero = sparse.csr_array(z[0].shape)
         weighted = [sum((sparse.diags_array(weights[k, m]) @ z[m] for m in logits), zero) for k in logits]
@@ -71,7 +71,7 @@ class EffectErrors:
         return found
 
 
-def _curvatures(family: Family, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
+def curvatures(family: Family, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
     """Of each row's negative log-likelihood: ∂²/∂η² (L, L, n), and ∂²/∂η∂threshold (n, thresholds)."""
     size, n = eta.shape
     if not isinstance(family, CompiledFamily):

@@ -1,7 +1,6 @@
 """Effects on the scales that papers report: ratios, standardised coefficients, marginal means and contrasts."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from mixsift.arguments import tail_of
-from mixsift.data.frames import Labels, label
+from mixsift.data.frames import Labels, is_dates, label
 from mixsift.errors import MixsiftError, unknown
+from mixsift.formulas.inversion import Inverse, inverse_of
 from mixsift.inference.comparison import spans
 from mixsift.inference.hypotheses import Coding
 from mixsift.inference.reference_grid import ReferenceGrid
 from mixsift.inference.wald import Wald, t_multiplier, t_tests
+from mixsift.report.noted import noted
 
 Names = str | Sequence[str]
 _RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
@@ -45,7 +46,7 @@ class Effects(Wald):
             for part in column.parts:
                 piece = design.values(column._replace(parts=(part,)))
                 if not isinstance(design.variables[part[0]], Labels):
-                    mean, sd = _moments(piece, family.frequencies)
+                    mean, sd = _moments(piece, family.observations)
                     piece, scales[index] = (piece - mean) / (sd or 1), scales[index] * (sd or 1)
                 standard[:, index] *= piece
         change = np.diag(scales)
@@ -83,14 +84,22 @@ class Effects(Wald):
             raise unknown("scale", scale, ("response", "link"))
         grid = ReferenceGrid(self._tested, [*_listed(by), *_listed(factors)], at)
         means, offset = grid.averages()
+        quantity = f"on the scale of {self._link_scale}"
         if scale == "link":
             cells, table = self._by_logit(grid.cells()), self._on_link(grid.coding, means, offset, level, df)
         elif self.likelihood.categorical:
             cells = _repeated(grid.cells(), "category", self.likelihood.levels)
-            table = self._probabilities(grid.coding, means, offset, level, df)
+            table, quantity = self._probabilities(grid.coding, means, offset, level, df), "probabilities"
         else:
             cells, table = grid.cells(), self._on_response(grid.coding, means, offset, level, df)
-        return pd.concat([cells, table.drop(columns=["statistic", "p"])], axis=1)
+            quantity = (
+                "probabilities" if self.likelihood.kind == "binomial" else f"in the units of {self._inverse.name}"
+            )
+            if self._inverse.steps:
+                quantity += f", taken back from means of {self.model.formula.response}"
+        sentences, facts = grid.described()
+        table = pd.concat([cells, table.drop(columns=["statistic", "p"])], axis=1)
+        return noted(table, f"Means are {quantity}.", *sentences, scale=scale, **facts)
 
     def contrast(
         self,
@@ -114,42 +123,61 @@ class Effects(Wald):
         if adjust not in _ADJUSTMENTS:
             raise unknown("adjustment", adjust, _ADJUSTMENTS)
         if isinstance(what, str):
-            cells, table, n_means = self._pairs(what, _listed(by), at, level, df)
-            table = _adjusted(table, adjust, level, n_means)
+            grid = ReferenceGrid(self._tested, [*_listed(by), what], at)
+            cells, table, families = self._pairs(grid, level, df)
+            table, (sentences, facts) = _adjusted(table, adjust, level, families), grid.described()
+            sentences += [f"p-values and intervals have {adjust.capitalize()}'s adjustment."] * (adjust != "none")
         elif by or at or adjust != "none":
             raise MixsiftError("by=, at= and adjust= go with a predictor's name, not with weights on coefficients.")
         else:
             names, weights = self._read_weights(what)
             cells, table = pd.DataFrame({"contrast": names}), self._wald(weights, level, df)
-        return pd.concat([cells, table, *([_as_ratios(table)] if self._ratio_name else [])], axis=1)
+            sentences, facts = ["They are the coefficients with the weights given, and nothing is averaged."], {}
+        table = pd.concat([cells, table, *([_as_ratios(table)] if self._ratio_name else [])], axis=1)
+        meaning = f"Differences are on the scale of {self._link_scale}"
+        meaning += f", and ratio is the {self._ratio_name}." if self._ratio_name else "."
+        return noted(table, meaning, *sentences, scale="link", **facts)
+
+    @property
+    def _link_scale(self) -> str:
+        link = self.likelihood.link
+        return self.model.formula.response if link == "identity" else f"the {link} link"
+
+    @property
+    def _inverse(self) -> Inverse:
+        """What takes a mean of the response, as the formula has it, to the units of the data."""
+        if self.likelihood.measure != "density":
+            return Inverse(self.model.formula.response)
+        return inverse_of(self.model.formula.response, self.problem.design.variables.interpreter)
 
     @property
     def _ratio_name(self) -> str:
         return _RATIOS.get(self.likelihood.link, "")
 
-    def _pairs(
-        self, name: str, by: list[str], at: Mapping[str, Any] | None, level: float, df: str
-    ) -> tuple[pd.DataFrame, pd.DataFrame, int]:
-        grid = ReferenceGrid(self._tested, [*by, name], at)
+    def _pairs(self, grid: ReferenceGrid, level: float, df: str) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+        """The pairs, their tests, and for each the number of the set that it is adjusted within."""
         name = grid.shown[-1]
-        if len(grid.values[name]) == 1:
-            if name in grid.given:
-                raise MixsiftError(f"A contrast needs at least two values of {name}.")
+        is_step = len(grid.values[name]) == 1
+        if is_step:
+            if name in grid.given or is_dates(grid.values[name]):
+                raise MixsiftError(f"A contrast needs at least two values of {name}. Give them with at=.")
             grid.values[name] = pd.Series(grid.values[name].iloc[0] + np.arange(2))
-            names = ["one unit more"]
-        else:
-            shown = [label(value) for value in grid.values[name].tolist()]
-            names = [f"{later} - {earlier}" for earlier, later in itertools.combinations(shown, 2)]
-        count, cells = len(grid.values[name]), grid.cells()
-        if len(names) * len(cells) // count > _MOST_PAIRS:
-            raise MixsiftError(f"That gives {len(names) * len(cells) // count:,} pairs; the limit is {_MOST_PAIRS:,}.")
-        starts = np.arange(0, len(cells), count)
-        earlier, later = ((starts[:, None] + each).ravel() for each in np.triu_indices(count, 1))
+        cells = grid.cells()
+        outer = cells.iloc[:, :-1].to_numpy()
+        family = np.r_[0, np.cumsum((outer[1:] != outer[:-1]).any(axis=1))]
+        earlier, later = np.nonzero(np.triu(family[:, None] == family, 1))
+        if not 0 < len(earlier) <= _MOST_PAIRS:
+            raise MixsiftError(f"That gives {len(earlier):,} pairs; one call compares from 1 to {_MOST_PAIRS:,}.")
+        shown = [label(value) for value in cells[name].tolist()]
+        names = [
+            "one unit more" if is_step else f"{shown[b]} - {shown[a]}" for a, b in zip(earlier, later, strict=True)
+        ]
         means, offset = grid.averages()
         table = self._on_link(grid.coding, means[later] - means[earlier], offset[later] - offset[earlier], level, df)
         cells = cells.iloc[earlier, :-1].reset_index(drop=True)
-        cells.insert(len(by), "contrast", names * len(starts), allow_duplicates=True)
-        return self._by_logit(cells), table, count
+        cells.insert(cells.shape[1], "contrast", names, allow_duplicates=True)
+        logits = np.arange(len(self.likelihood.logits))[:, None]
+        return self._by_logit(cells), table, (logits * (family[-1] + 1) + family[earlier]).ravel()
 
     def _read_weights(self, given: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
         if not isinstance(given, Mapping | pd.Series) or not len(given):
@@ -185,12 +213,14 @@ class Effects(Wald):
 
         def mean(eta: pd.Series) -> np.ndarray:
             found = self.likelihood.mean(eta.fillna(0).to_numpy()[None], self.estimate.extra)[0]
-            return np.where(eta.isna(), np.nan, found)
+            return np.where(eta.isna(), np.nan, inverse(found))
 
-        table = self._on_link(coding, means, offset, level, df)
+        table, inverse = self._on_link(coding, means, offset, level, df), self._inverse
         step = 1e-4 * table.se
-        se = (mean(table.estimate + step) - mean(table.estimate - step)) / 2e-4
-        return table.assign(estimate=mean(table.estimate), se=se, lower=mean(table.lower), upper=mean(table.upper))
+        with np.errstate(invalid="ignore"):
+            se = np.abs(mean(table.estimate + step) - mean(table.estimate - step)) / 2e-4
+        lower, upper = np.sort([mean(table.lower), mean(table.upper)], axis=0)
+        return table.assign(estimate=mean(table.estimate), se=se, lower=lower, upper=upper)
 
     def _probabilities(
         self, coding: Coding, means: np.ndarray, offset: np.ndarray, level: float, df: str
@@ -241,12 +271,11 @@ def _as_ratios(table: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame(np.exp(logs.to_numpy()), table.index, ["ratio", "ratio_lower", "ratio_upper"])
 
 
-def _adjusted(table: pd.DataFrame, adjust: str, level: float, n_means: int) -> pd.DataFrame:
-    """p-values and intervals that hold at once for the estimable pairs among each run of `n_means` means."""
-    size = n_means * (n_means - 1) // 2
-    if adjust == "none" or size == 1:
+def _adjusted(table: pd.DataFrame, adjust: str, level: float, families: np.ndarray) -> pd.DataFrame:
+    """p-values and intervals that hold at once for the estimable pairs within each of the `families`."""
+    pairs = np.bincount(families, table.se.notna().to_numpy())[families].clip(1)
+    if adjust == "none" or pairs.max() == 1:
         return table
-    pairs = table.se.notna().to_numpy().reshape(-1, size).sum(axis=1).repeat(size).clip(1)
     if adjust == "bonferroni":
         p = np.minimum(pairs * table.p, 1)
         margin = table.se * t_multiplier(table.df, tail_of(level) / pairs)

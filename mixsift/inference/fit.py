@@ -46,11 +46,13 @@ class Fit(Effects, Intervals, Variances, Checks, Multilevel, Presentation):
         rows = f"{self.nobs:,} used, {self.n_dropped:,} dropped"
         if self.problem.sample_size != self.nobs:
             rows += f"; the weights count {self.problem.sample_size:,.0f} observations"
+        empty = self.problem.design.empty_categories
         facts = {
             "Formula": self.formula,
             "Family": "; ".join(filter(None, [self.family, self.likelihood.description])),
             "Method": self.method,
             "Rows": rows,
+            "Categories": empty and f"no row has {listing(map(repr, empty))}, so the model leaves that out",
             "Aliased": self.aliased and f"{listing(self.aliased)} (dropped: earlier columns span them)",
             "Status": f"{self.status} ({self.note})" if self.note else self.status,
         }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mixsift.inference.effect_plot import MOST_PANELS, effects, predictor_columns
+from mixsift.inference.left_out import quantile_residuals
 from mixsift.inference.wald import normal_multiplier
 from mixsift.report import plots
 from mixsift.report.presentable import Plot
@@ -31,7 +32,7 @@ def plots_of(fit: Fit) -> dict[str, Plot]:
     if fit.model.formula.bars:
         found["groups"] = Plot("Each group's estimated effects, in order.", partial(caterpillar, fit))
     caption = (
-        "Quantile residuals, given each row's group. If the model is right they are close to standard normal: "
+        "Quantile residuals and fitted values, each given the other rows. Under a true model they are standard normal: "
         "level on the left, where the line joins their means, and along the diagonal on the right."
     )
     return found | {"residuals": Plot(caption, partial(residuals, fit))}
@@ -85,9 +86,10 @@ def residuals(fit: Fit, figure: Figure, seed: int = 0) -> None:
     total = int(family.frequencies.sum())
     drawn = np.arange(total) if total <= _MOST_RESIDUALS else rng.choice(total, _MOST_RESIDUALS, replace=False)
     rows = np.searchsorted(np.cumsum(family.frequencies), drawn, side="right")
-    eta = fit.predict(scale="link").to_numpy().reshape(fit.nobs, -1)[rows].T
-    found = family.on_rows(rows).quantile_residuals(eta, fit.estimate.extra, rng)
-    mean = fit.predict().to_numpy()[rows]
+    given = fit._left_out().take(rows)
+    found = quantile_residuals(family.on_rows(rows), given, fit.estimate.extra, rng)
+    mean = family.mean(given.eta, fit.estimate.extra).T
+    mean = mean if family.categorical else mean[:, 0]
     fitted = mean if mean.ndim == 1 else mean @ np.arange(1, mean.shape[1] + 1)
     left, right = plots.panels(figure, 2, (3.8, 3.1))
     plots.residual_scatter(left, fitted, found)

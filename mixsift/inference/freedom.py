@@ -6,6 +6,7 @@ import numpy as np
 
 from mixsift.errors import MixsiftError, unknown
 from mixsift.inference.estimates import Estimates
+from mixsift.inference.hypotheses import Coding
 from mixsift.inference.peak import Peak
 from mixsift.inference.strata import BetweenWithin
 
@@ -48,7 +49,7 @@ class Satterthwaite:
     description = "t tests with Satterthwaite's degrees of freedom"
 
     def __init__(self, fit: Estimates) -> None:
-        self.vcov = fit.estimate.vcov
+        self.vcov, self._coding = fit.estimate.vcov, Coding(fit)
         self.slopes = np.array([(above.vcov - below.vcov) / apart for below, above, apart in Peak(fit).neighbours()])
 
     def each(self, weights: np.ndarray) -> np.ndarray:
@@ -58,6 +59,10 @@ class Satterthwaite:
             return np.asarray(2 / ((changes / variances) ** 2).sum(axis=0))
 
     def joint(self, weights: np.ndarray) -> float:
+        if len(weights) > 1:
+            # The pieces are independent under least squares too, which makes them the same for any coding.
+            root = self._coding.root
+            weights = np.linalg.qr(np.linalg.solve(root.T, weights.T)).Q.T @ root
         df = self.each(np.linalg.eigh(weights @ self.vcov @ weights.T).eigenvectors.T @ weights)
         if np.ptp(df) < 1e-6:
             return float(df.mean())

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mixsift.arguments import whole_number
 from mixsift.backends.problem import Model, Problem
-from mixsift.data.frames import labels, values
+from mixsift.data.frames import is_dates, labels, mean_of, values
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.variables import columns_used
 
@@ -45,25 +45,31 @@ def effect_grid(
     for name in group_names:
         if name not in chosen:
             raise MixsiftError(f"A conditional effect needs a group, as in at={{{name!r}: ...}}.")
-    weights = problem.families[model.family].frequencies
+    weights = problem.families[model.family].observations
     for name in names:
         if name in discrete and name not in chosen:
-            grid[name] = distinct_values(frame[name])[np.bincount(labels(frame[name]).used().codes, weights).argmax()]
+            grid[name] = distinct_values(frame[name])[
+                np.bincount(labels(frame[name]).used().codes + 1, weights)[1:].argmax()
+            ]
         elif name not in chosen:
-            grid[name] = np.average(frame[name].to_numpy(float), weights=weights)
+            grid[name] = mean_of(frame[name], weights)
     return grid, [variable, *at]
 
 
 def _is_numeric(series: pd.Series) -> bool:
-    found = values(series)
-    return isinstance(found, np.ndarray) and found.dtype.kind == "f"
+    found = np.zeros(1) if is_dates(series) else values(series)
+    return isinstance(found, np.ndarray) and found.dtype.kind != "b"
 
 
 def distinct_values(series: pd.Series) -> list[Any]:
     """The values that occur, in the order of their levels."""
+    series = series.dropna()
     return series.iloc[np.unique(labels(series).codes, return_index=True)[1]].tolist()
 
 
 def _span(series: pd.Series, points: int) -> np.ndarray:
-    distinct = np.unique(series.to_numpy(float))
+    if is_dates(series):
+        stamps = pd.DatetimeIndex(series)
+        return np.asarray(pd.date_range(stamps.min(), stamps.max(), points), object)
+    distinct = np.unique(series.dropna().to_numpy(float))
     return distinct if len(distinct) <= 2 else np.linspace(distinct[0], distinct[-1], points)

@@ -61,6 +61,12 @@ class NominalEffects:
         ordered = (np.diff(self._thresholds(x), axis=0) > 0).all()
         return float(self.start[0] - value) if fall < 1e-4 and ordered else np.nan
 
+    def predicted_gain(self, released: np.ndarray) -> float:
+        """The rise that the slope and curvature at the ordinal fit promise: half the score statistic."""
+        free = np.r_[np.ones(self.size, bool), np.tile(released, self.ordinal.n_phi - 1)]
+        _, gradient, hessian = self.start
+        return float(0.5 * gradient[free] @ np.linalg.solve(hessian[np.ix_(free, free)], gradient[free]))
+
     def metric(self, x: np.ndarray) -> np.ndarray:
         metric = np.eye(len(x))
         metric[: self.size, : self.size] = self.ordinal.metric(x[: self.size])

@@ -8,7 +8,6 @@ import pandas as pd
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Estimate
 from mixsift.families.base import Family
-from mixsift.families.binomial import Binomial
 from mixsift.families.links import LINKS
 from mixsift.formulas.terms import Term
 from mixsift.inference.predictors import Predictors, fitted_predictors
@@ -100,7 +99,7 @@ def explained(problem: Problem, empty: tuple[Model, Estimate], fitted: tuple[Mod
     predicting one observation, or the mean of one group.
     """
     family, rows = problem.families[fitted[0].family], {}
-    counts = family.frequencies * family.trials if isinstance(family, Binomial) else family.frequencies
+    counts = family.observations
     cells = {":".join(group): problem.design.variables.group(group).codes for group in fitted[0].formula.groups}
     for pair in zip(partitions(problem, *empty), partitions(problem, *fitted), strict=True):
         before, after = pair

@@ -10,6 +10,8 @@ from mixsift.families.poisson import Poisson
 _REACH = 6.5
 _MOST_NODES = 8192
 _VALUES_AT_ONCE = 30_000
+_STEP_VARIANCE = 1e5
+"""Beyond this the mean is a step, which a finer rule would place only a thousandth better."""
 
 
 def population_mean(family: Family, eta: np.ndarray, extra: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -21,7 +23,7 @@ def population_mean(family: Family, eta: np.ndarray, extra: np.ndarray, spread: 
     variances, axes = np.linalg.eigh(spread)
     roots = (axes * np.sqrt(np.maximum(variances, 0))[:, None, :]) @ axes.mT
     # Rows are grouped by how fine a rule they need, so that a row's result does not depend on the others.
-    fineness = np.ceil(2 * np.log2(1 + variances[:, -1].clip(0))).astype(int)
+    fineness = np.ceil(2 * np.log2(1 + variances[:, -1].clip(0, _STEP_VARIANCE))).astype(int)
     result = np.empty((len(family.levels) if family.categorical else 1, eta.shape[1]))
     for each in np.unique(fineness).tolist():
         nodes, weights = _rule(len(eta), (0.4 if len(eta) == 1 else 0.9) * 2 ** (-each / 4))

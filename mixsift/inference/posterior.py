@@ -104,7 +104,7 @@ class PosteriorFit(PosteriorPredictions):
         columns = means[:, coding.kept][:, int(not family.has_intercept) :]
         etas = draws.coef.reshape(len(draws.coef), len(family.logits), -1) @ columns.T + offset
         chances = np.array([family.mean(eta, extra).ravel() for eta, extra in zip(etas, draws.extra, strict=True)])
-        table = _as_wald(chances, level, df)
+        table = _as_wald(self._inverse(chances), level, df)
         table.loc[~np.tile(coding.estimable(means), len(table) // len(means))] = np.nan
         return table
 

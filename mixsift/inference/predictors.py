@@ -12,7 +12,7 @@ from mixsift.backends.problem import Block, Model, Problem
 from mixsift.data.frames import as_frame, column
 from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.bases import smoothed_variable
-from mixsift.formulas.variables import Variables, columns_used
+from mixsift.formulas.variables import Variables, columns_used, gaps_of
 
 GROUPS = ("conditional", "typical", "population")
 """What a prediction does with random effects: use each group's own, set them to zero, or average over them."""
@@ -95,17 +95,20 @@ def new_rows(problem: Problem, model: Model, data: Any, groups: str) -> NewRows:
     frame, fitted = as_frame(data), design.frame.iloc[:0]
     read = (formula._replace(bars=()) if groups == "typical" else formula).predictors
     labels = [name for group in formula.groups for name in group] * (groups == "conditional")
-    usable = np.ones(len(frame), bool)
-    for name in columns_used([*read, *formula.offsets, *labels], fitted):
+    needed, source = [*read, *formula.offsets, *labels], {}
+    for name in columns_used(needed, fitted):
         try:
-            usable &= column(frame, name).notna().to_numpy()
+            source[name] = column(frame, name)
         except MixsiftError as error:
             if name in frame or name in columns_used([*read, *formula.offsets], fitted):
                 raise
             raise MixsiftError(f"{error} To predict without groups, pass groups='typical' or 'population'.") from None
+    missing = {name: series.isna().to_numpy() for name, series in source.items()}
+    gaps = gaps_of(needed, design.variables.functions, design.variables)(source, missing) if source else {}
+    usable = ~np.logical_or.reduce([np.zeros(len(frame), bool), *gaps.values()])
     if not usable.any():
         return NewRows(_predictors(problem, model, design.variables, groups).take(slice(0)), usable, frame.index)
-    variables, usable = design.new_rows(frame, [*read, *formula.offsets, *labels])
+    variables, usable = design.new_rows(frame, needed)
     _warn_beyond_range(read, design.variables, variables)
     predictors = _predictors(problem, model, variables, groups)
     estimable = _estimable(problem, model, variables, predictors.fixed)

@@ -2,15 +2,15 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mixsift import limits
-from mixsift.data.frames import Labels, labels, values
-from mixsift.errors import MixsiftError, unknown
+from mixsift.data.frames import Labels, is_dates, label, labels, mean_of, values
+from mixsift.errors import MixsiftError, listing, unknown
+from mixsift.formulas.cells import Cells, Cluster, crossed
 from mixsift.formulas.variables import Variables, columns_used
 from mixsift.inference.estimates import Estimates
 from mixsift.inference.hypotheses import Coding
@@ -19,7 +19,10 @@ _MOST_CELLS = 2_000
 
 
 class ReferenceGrid:
-    """Every factor and two-valued column at each of its values, and other numbers at their means, unless `at` says."""
+    """Every factor and two-valued column at each of its values, and other numbers at their means, unless `at` says.
+
+    A nested factor has only the levels that occur within each level of the factors above it.
+    """
 
     def __init__(self, fit: Estimates, shown: Sequence[str], at: Mapping[str, Any] | None) -> None:
         self.fit, self.design, self.coding = fit, fit.problem.design, Coding(fit)
@@ -32,14 +35,49 @@ class ReferenceGrid:
         if not isinstance(at, Mapping | None):
             raise MixsiftError("at= maps predictors to values, as in at={'age': [20, 40]}.")
         self.given = {self._column(name): each for name, each in (at or {}).items()}
+        self._levels = {name: found for name in self.known if (found := self._as_factor(name))}
         self.values = {name: self._values(name) for name in self.known}
+        terms = [columns_used(term, self.frame) for term in [*self.coding.terms, *zip(formula.offsets)]]
+        self._cells = Cells({name: own for name, own in self._levels.items() if own.codes.min() >= 0}, terms)
+
+    def _clusters(self) -> list[Cluster]:
+        """Clusters whose codes index `values`."""
+        nested = [each for each in self._cells.clusters if len(each.codes) > 1]
+        free = {name: len(own) for name, own in self.values.items() if not any(name in each.codes for each in nested)}
+        alone = [Cluster({name: np.arange(size)}, np.full(size, 1 / size)) for name, size in free.items()]
+        return [*map(self._at_values, nested), *alone]
+
+    def _at_values(self, cluster: Cluster) -> Cluster:
+        codes, kept = dict(cluster.codes), np.ones(len(cluster.weights), bool)
+        for name in codes:
+            if name in self.given:
+                wanted = [label(each) for each in self.values[name].tolist()]
+                for each in set(wanted) - set(self._levels[name].levels):
+                    raise unknown(f"level of {name} called", each, self._levels[name].levels)
+                codes[name] = Labels(codes[name], self._levels[name].levels).with_levels(tuple(wanted)).codes
+            if name in self.given or name in self.shown:
+                kept &= codes[name] >= 0
+        if not kept.any():
+            raise MixsiftError(f"No row has these values of {listing(codes)}, which are nested.")
+        return Cluster({name: np.maximum(own[kept], 0) for name, own in codes.items()}, cluster.weights[kept])
+
+    def _grid(self, columns: Sequence[str]) -> tuple[Cluster, np.ndarray]:
+        """The cells of the shown columns and of `columns`, and the shown cell that each belongs to."""
+        grid = crossed(each for each in self._clusters() if each.codes.keys() & {*self.shown, *columns})
+        shown = np.transpose([grid.codes[name] for name in self.shown])
+        return grid, np.unique(shown, axis=0, return_inverse=True)[1].ravel()
+
+    def _rows(self, grid: Cluster) -> pd.DataFrame:
+        return pd.DataFrame({name: self.values[name].array[codes] for name, codes in grid.codes.items()})
 
     def cells(self) -> pd.DataFrame:
         """Each combination of the shown columns; the last varies fastest."""
-        count = math.prod(len(self.values[name]) for name in self.shown)
+        shown = [[each.codes[name] for name in self.shown if name in each.codes] for each in self._clusters()]
+        count = math.prod(np.unique(each, axis=1).shape[1] for each in shown if each)
         if count > _MOST_CELLS:
             raise MixsiftError(f"That gives {count:,} combinations; the limit is {_MOST_CELLS:,}.")
-        return self._product(self.shown)
+        grid, cell = self._grid([])
+        return self._rows(grid)[self.shown].iloc[np.unique(cell, return_index=True)[1]].reset_index(drop=True)
 
     def averages(self) -> tuple[np.ndarray, np.ndarray]:
         """For each cell, the mean of each of `coding.columns` and of the offset.
@@ -49,26 +87,36 @@ class ReferenceGrid:
         count, design = len(self.cells()), self.design
         means, offset = np.ones((count, len(self.coding.columns))), np.zeros(count)
         for term in filter(None, self.coding.terms):
-            variables = self._variables(term)
+            variables, average = self._averaging(term)
             for index, column in enumerate(self.coding.columns):
                 if column.term == term:
-                    own = column._replace(
-                        parts=tuple((name, k) for name, (_, k) in zip(term, column.parts, strict=True))
-                    )
-                    means[:, index] = design.values(own, variables).reshape(count, -1).mean(axis=1)
+                    parts = tuple((name, k) for name, (_, k) in zip(term, column.parts, strict=True))
+                    means[:, index] = average(design.values(column._replace(parts=parts), variables))
         for name in self.fit.model.formula.offsets:
-            offset += design.offset((name,), self._variables([name])).reshape(count, -1).mean(axis=1)
+            variables, average = self._averaging([name])
+            offset += average(design.offset((name,), variables))
         return means, offset
 
-    def _variables(self, needed: Sequence[str]) -> Variables:
-        names = list(dict.fromkeys([*self.shown, *columns_used(needed, self.frame)]))
-        return self.design.new_rows(self._product(names), needed)[0]
+    def _averaging(self, needed: Sequence[str]) -> tuple[Variables, Callable[[np.ndarray], np.ndarray]]:
+        grid, cell = self._grid(columns_used(needed, self.frame))
+        shares = grid.weights / np.bincount(cell, grid.weights)[cell]
+        return self.design.new_rows(self._rows(grid), needed)[0], lambda values: np.bincount(cell, shares * values)
 
-    def _product(self, names: Sequence[str]) -> pd.DataFrame:
-        sizes = [len(self.values[name]) for name in names]
-        limits.require_memory(32.0 * len(sizes) * math.prod(sizes), "The grid of predictor values")
-        places = np.indices(sizes).reshape(len(sizes), -1)
-        return pd.DataFrame({name: self.values[name].array[at] for name, at in zip(names, places, strict=True)})
+    def described(self) -> tuple[list[str], dict[str, Any]]:
+        """What the cells are averaged over and held at, in words and as values."""
+        others = {name: own.tolist() for name, own in self.values.items() if name not in self.shown}
+        determined = self._cells.closure(self.shown)
+        averaged = {name: own for name, own in others.items() if len(own) > 1 and name not in determined}
+        held = {name: own[0] for name, own in others.items() if len(own) == 1}
+        over = (f"{name} ({listing(map(_shown, own), 4)})" for name, own in averaged.items())
+        nests = [f"{name} in {' and '.join(parents)}" for name, parents in self._cells.parents.items() if parents]
+        sentences = [
+            averaged and f"Averaged with equal weights over {listing(over, 30)}.",
+            held and f"Held at {listing((f'{name} = {_shown(own)}' for name, own in held.items()), 30)}.",
+            nests and f"Nested: {listing(nests)}.",
+            self.fit.model.formula.bars and "Random effects are zero, as in a typical group.",
+        ]
+        return [each for each in sentences if isinstance(each, str)], {"averaged_over": averaged, "held": held}
 
     def _column(self, name: str) -> str:
         """The column that the user means: `factor(dose)` and `dose` are the same one."""
@@ -87,13 +135,25 @@ class ReferenceGrid:
             if chosen.empty or chosen.isna().any():
                 raise MixsiftError(f"at= must give {name} at least one value, and none that is missing.")
             return chosen
+        if name in self._levels:
+            codes, first = np.unique(self._levels[name].codes, return_index=True)
+            return series.iloc[first[codes >= 0]]
+        return pd.Series([mean_of(series, self.fit.likelihood.observations)])
+
+    def _as_factor(self, name: str) -> Labels | None:
+        """The column's levels, if it is text, has two values, or is made a factor by the formula."""
+        series = self.frame[name]
         uses = [self.design.variables[each] for each in self.read if columns_used([each], self.frame) == [name]]
-        factors = [each.codes for each in uses if isinstance(each, Labels)]
-        alone = len(uses) == sum(name in columns_used([each], self.frame) for each in self.read)
-        if isinstance(values(series), Labels) or series.nunique() <= 2:
-            codes = labels(series).codes
-        elif alone and len(factors) == len(uses):
-            codes = functools.reduce(lambda first, second: first * (second.max() + 1) + second, factors)
-        else:
-            return pd.Series([np.average(series.to_numpy(float), weights=self.fit.likelihood.frequencies)])
-        return series.iloc[np.unique(codes, return_index=True)[1]]
+        factors = [each for each in uses if isinstance(each, Labels)]
+        is_text = not is_dates(series) and isinstance(values(series), Labels)
+        if is_text or series.nunique() <= max([2, *(len(each.levels) for each in factors)]):
+            return labels(series).used()
+        if len(factors) < sum(name in columns_used([each], self.frame) for each in self.read):
+            return None
+        codes = functools.reduce(lambda first, each: first * len(each.levels) + each.codes, factors, np.zeros(1, int))
+        _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
+        return Labels(codes, tuple(map(label, series.iloc[first].tolist())))
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else label(value)

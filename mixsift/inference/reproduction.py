@@ -7,7 +7,7 @@ import pandas as pd
 
 from mixsift.backends.problem import Problem
 from mixsift.backends.protocol import Backend
-from mixsift.data.frames import Labels, labels, values
+from mixsift.data.frames import Labels, is_dates, labels, values
 from mixsift.errors import listing
 from mixsift.formulas.terms import Formula
 from mixsift.formulas.variables import all_variables, columns_used
@@ -49,6 +49,9 @@ def data_section(problem: Problem) -> Section:
 
 
 def _contents(series: pd.Series, is_group: bool) -> str:
+    series = series.dropna()
+    if is_dates(series) and not is_group:
+        return f"{series.min()} to {series.max()}"
     found = labels(series) if is_group or pd.api.types.is_bool_dtype(series) else values(series)
     if not isinstance(found, Labels):
         numbers = found.astype(float)

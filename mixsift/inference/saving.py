@@ -8,6 +8,7 @@ import numpy as np
 from mixsift import limits
 from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Estimate
+from mixsift.data.frames import anonymised
 from mixsift.formulas.design import Design
 from mixsift.formulas.terms import Bar, Formula
 from mixsift.formulas.variables import Functions
@@ -49,7 +50,8 @@ def problem_state(problem: Problem) -> dict[str, Any]:
         "formula": formula_state(design.formula),
         "listed": [formula_state(each) for each in problem.formulas],
         "families": list(problem.families),
-        "rows": design.frame,
+        "rows": anonymised(design.frame, str(design.formula)),
+        "empty_categories": design.empty_categories,
         "weights": design.weights,
         "weights_name": design.weights_name,
         "n_dropped": design.n_dropped,
@@ -73,6 +75,7 @@ def restored_problem(state: dict[str, Any], functions: Functions) -> Problem:
     if design.n_dropped:
         raise ValueError("some of its rows are incomplete")
     vars(design).update(checked(state, n_dropped=int, weights_name=str | None, missing=dict))
+    design.empty_categories = tuple(map(str, state["empty_categories"]))
     options = checked(state, search=bool, reml=bool, correlated_logits=bool, event=object, reference=object)
     return Problem(design, state["families"], formulas=[restored_formula(each) for each in state["listed"]], **options)
 

@@ -9,6 +9,7 @@ from mixsift import limits
 from mixsift.arguments import one_of, whole_number
 from mixsift.data.frames import Labels
 from mixsift.families.binomial import Binomial
+from mixsift.inference.left_out import LeftOut, left_out, quantile_residuals
 from mixsift.inference.predictions import Predictions
 from mixsift.inference.predictors import GROUPS, fitted_predictors
 
@@ -21,19 +22,27 @@ class Simulation(Predictions):
 
         Args:
             kind: `response` (observed less fitted), `pearson` (that over its SD) or `quantile`
-                (randomised, and standard normal if the model is right). For ordinal and nominal
+                (given the other rows, and standard normal if the model is right). For ordinal and nominal
                 outcomes the first two have a column for each category.
             seed: For the randomisation of quantile residuals.
         """
         one_of("kind", kind, ("response", "pearson", "quantile"))
         family, extra, index = self.likelihood, self.estimate.extra, self.problem.design.index
-        eta = self._eta(fitted_predictors(self.problem, self.model), "conditional")
         if kind == "quantile":
-            return pd.Series(family.quantile_residuals(eta, extra, np.random.default_rng(seed)), index, name="residual")
+            found = quantile_residuals(family, self._left_out(), extra, np.random.default_rng(seed))
+            return pd.Series(found, index, name="residual")
+        eta = self._eta(fitted_predictors(self.problem, self.model), "conditional")
         found = family.observed - family.mean(eta, extra)
         if kind == "pearson":
             found = found / np.sqrt(np.maximum(family.variance(eta, extra), np.finfo(float).tiny))
         return self._wide(found.T, index, "response", "residual")
+
+    def _left_out(self) -> LeftOut:
+        predictors = fitted_predictors(self.problem, self.model)
+        eta = self._eta(predictors, "conditional")
+        if not predictors.random:
+            return LeftOut(eta, np.zeros((predictors.n, len(eta), len(eta))))
+        return left_out(self.likelihood, eta, self.estimate.extra, self._effect_errors.of(predictors)[1])
 
     def simulate(self, n: int = 1, *, groups: str = "population", seed: Any = None) -> pd.DataFrame:
         """`n` new responses for the fitted rows, as the columns `sim_1`, `sim_2` and so on.

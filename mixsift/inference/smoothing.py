@@ -62,6 +62,11 @@ def _spelled(formula: Formula, knots: Mapping[str, int]) -> Formula:
 def _best_count(problem: Problem, knots: Mapping[str, int], variable: str) -> int:
     basis = np.asarray(problem.design.variables[variable]).reshape(problem.design.n, -1)
     columns = min(len(np.unique(basis[:, 0])) - 1, _informative_rows(problem) // _ROWS_PER_COLUMN)
+    for bar in problem.design.formula.bars:
+        if any(variable in term for term in bar.terms):
+            # Each group's own curve must leave it rows to spare, and the groups must outnumber their effects.
+            sizes = np.bincount(problem.design.variables.group(bar.group).codes)
+            columns = min(columns, int(min(np.median(sizes), len(sizes))) // 2)
     best, lowest = 0, math.inf
     for count in range(max(min(columns - basis.shape[1], _MOST_KNOTS), 0) + 1):
         if count > best + _PATIENCE:
@@ -98,8 +103,15 @@ def _criterion(problem: Problem, formula: Formula) -> float:
         return math.inf
     if model.family != "gaussian":
         return 2 * (trial.n_params(model) - estimate.loglik)
-    unspent = 1 - _INFLATION * len(estimate.coef) / trial.design.n
+    unspent = 1 - _INFLATION * (len(estimate.coef) + _curve_variances(trial)) / trial.design.n
     return -2 * (estimate.loglik + trial.design.n * math.log(unspent)) if unspent > 0 else math.inf
+
+
+def _curve_variances(trial: Problem) -> int:
+    """The variances and correlations that come with a smooth in a random term."""
+    blocks = trial.blocks(trial.widest[0])
+    smooth = (block for block in blocks if any(smoothed_variable(name) for each in block.columns for name in each.term))
+    return sum(block.size * (block.size + 1) // 2 for block in smooth)
 
 
 def _is_wild(trial: Problem, estimate: Estimate) -> bool:

@@ -109,7 +109,9 @@ def _strata(fit: Estimates, columns: _Columns) -> list[Stratum]:
     size = len(columns.triangle)
     within = _beyond(np.eye(size), [each.moves for each in found])
     innermost = [sizes[group] for group in labels if not any(group in each for each in outer.values())]
-    df = max(fit.problem.sample_size - sum(innermost) + len(innermost) - 1 - within.shape[1], max(innermost) - size)
+    df = max(
+        fit.likelihood.observations.sum() - sum(innermost) + len(innermost) - 1 - within.shape[1], max(innermost) - size
+    )
     df = df if df > 0 else max([1, *(each.df for each in found)])
     return [*found, Stratum(within, df)]
 

@@ -17,7 +17,7 @@ from mixsift.inference.wald import normal_multiplier
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
 from mixsift.selection.blending import Blend
-from mixsift.selection.importance import undefined_coefficients
+from mixsift.selection.matching import Matching
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.workers import thread_count, threads
 
@@ -151,34 +151,31 @@ class Average:
             yield from pool.map(one, rows)
 
     @cached_property
-    def _holders(self) -> dict[str, list[int]]:
-        """The models that have each coefficient, in the order of the fullest formula."""
+    def _matching(self) -> Matching:
         self._require_one_family("coefficients")
-        problem, found = self._ranking.problem, defaultdict(list)
-        for row, model in enumerate(self._models):
-            for name in problem.coefficient_names(model):
-                found[name].append(row)
-        fullest = problem.coefficient_names(Model(problem.design.formula, self.families[0]))
-        return {name: found[name] for name in dict.fromkeys([*fullest, *found]) if name in found}
+        return Matching(self._ranking.problem, self._models)
 
     @property
     def _n_coefficients(self) -> int:
-        return len(self._holders)
+        return len(self._matching.names)
 
     @cached_property
     def _names(self) -> pd.Index:
         """The coefficients, then the thresholds."""
         family = self._ranking.problem.families[self.families[0]]
-        return pd.Index([*self._holders, *(() if family.has_intercept else family.extra_names)], name="term")
+        return pd.Index([*self._matching.names, *(() if family.has_intercept else family.extra_names)], name="term")
 
     def _places(self, model: Model) -> np.ndarray:
         """Where a model's coefficients and thresholds are among `_names`."""
-        own = self._names[: self._n_coefficients].get_indexer(self._ranking.problem.coefficient_names(model))
-        return np.r_[own, self._n_coefficients : len(self._names)]
+        return np.r_[self._matching.places(model), self._n_coefficients : len(self._names)]
 
     def _rows_that_matter(self, negligible: float) -> np.ndarray:
+        holders = defaultdict(list)
+        for row, model in enumerate(self._models):
+            for place in self._matching.places(model).tolist():
+                holders[place].append(row)
         needed = _matters(self._weights, negligible)
-        for rows in map(np.array, self._holders.values()):
+        for rows in map(np.array, holders.values()):
             needed[rows[_matters(self._weights[rows], negligible)]] = True
         return np.flatnonzero(needed)
 
@@ -191,7 +188,7 @@ class Average:
             own, found = self._places(model), estimate.linear
             found[list(estimate.separated)] = np.nan
             present[at, own], values[at, own], variances[at, own] = True, found, np.diag(estimate.vcov)
-            values[at, self._names.isin(undefined_coefficients(self._ranking.problem, model))] = np.nan
+            values[at, self._matching.undefined(model)] = np.nan
         return _Parameters(rows, present, values, variances)
 
     @cached_property

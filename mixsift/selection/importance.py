@@ -35,27 +35,6 @@ def _random(bar: Bar) -> Iterator[Feature]:
     return (Feature("random", f"({':'.join(term) or 1} | {bar.group_name})") for term in bar.terms)
 
 
-def undefined_coefficients(problem: Problem, model: Model) -> set[str]:
-    """The coefficients that cannot be set beside other models' of the same name, and are not zero either.
-
-    They are those of a straight line that a smooth replaces, and those of a term with other columns than
-    it has in the fullest model: a cell mean in one model is a contrast in another.
-    """
-    columns, names = problem.columns(model), problem.coefficient_names(model)
-    straight = problem.coefficient_names(_straightened(model))
-    widest = Model(problem.design.formula, model.family)
-    fullest = problem.columns(widest) + problem.columns(_straightened(widest))
-    shared = {column.term for column in columns} & {column.term for column in fullest}
-    recoded = {column.term for column in set(columns) ^ set(fullest)} & shared
-    terms = problem.coefficient_terms(model)
-    return set(straight) - set(names) | {name for name, term in zip(names, terms, strict=True) if term in recoded}
-
-
-def _straightened(model: Model) -> Model:
-    lines = tuple(dict.fromkeys(map(straightened, model.formula.fixed)))
-    return model._replace(formula=model.formula._replace(fixed=lines))
-
-
 def shares(problem: Problem, models: Sequence[Model], weights: np.ndarray, name: str) -> pd.DataFrame:
     """For every term and family of `problem`, the total of `weights` over the models that have it, as `name`."""
     totals = {feature: [0.0, 0] for model in problem.widest for feature in features(model)}

@@ -14,7 +14,8 @@ from mixsift.errors import MixsiftError
 from mixsift.inference.fit import Fit
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
-from mixsift.selection.importance import shares, undefined_coefficients
+from mixsift.selection.importance import shares
+from mixsift.selection.matching import Matching
 from mixsift.selection.ranking import Ranking
 from mixsift.selection.resampling import Resampler
 from mixsift.selection.scoring import Resources, progress_bar
@@ -24,8 +25,10 @@ from mixsift.selection.workers import thread_count, threads
 
 class _Outcome(NamedTuple):
     winner: Model
-    coef: dict[str, float]
-    """Of the best model of the original winner's family. NaN where the sample does not determine it."""
+    model: Model
+    """The best model of the original winner's family."""
+    coef: np.ndarray
+    """Its coefficients; NaN where the sample does not determine one."""
 
 
 class Stability:
@@ -56,11 +59,18 @@ class Stability:
                 "frequency": frequencies,
             }
         )
-        original = ranking.best.coef
-        fullest = ranking.problem.coefficient_names(Model(ranking.problem.design.formula, self.family))
-        names = list(dict.fromkeys([*fullest, *original.index, *(name for each in done for name in each.coef)]))
-        self.draws = pd.DataFrame([[each.coef.get(name, 0.0) for name in names] for each in done], columns=names)
-        self.intervals = _intervals(original.reindex(names, fill_value=0.0), self.draws, level)
+        best = ranking.best
+        fullest = Model(ranking.problem.design.formula, self.family)
+        matching = Matching(ranking.problem, [fullest, best.model, *(each.model for each in done)])
+        values = np.zeros((1 + len(done), len(matching.names)))
+        for row, (_, model, coef) in zip(
+            values, [_Outcome(best.model, best.model, best.estimate.coef), *done], strict=True
+        ):
+            row[matching.places(model)] = coef
+        for row, outcome in zip(values[1:], done, strict=True):
+            row[matching.undefined(outcome.model)] = np.nan
+        self.draws = pd.DataFrame(values[1:], columns=matching.names)
+        self.intervals = _intervals(pd.Series(values[0]), self.draws, level)
 
     def sections(self, rows: int = 10) -> list[Section]:
         """What `summary` shows."""
@@ -103,7 +113,7 @@ def repeat_search(
             sample = resampler.draw(random)
             found = run(sample, plan, quietly)
             own = found if found.models[0].family == family else run(sample.variant(family=family), plan, quietly)
-            return _Outcome(found.models[0], _coefficients(own.best, ranking.problem))
+            return _Outcome(found.models[0], own.models[0], _coefficients(own.best, ranking.problem))
         except MixsiftError as error:
             return str(error)
 
@@ -118,11 +128,11 @@ def repeat_search(
     return Stability(ranking, outcomes, resampler.unit, level)
 
 
-def _coefficients(fit: Fit, original: Problem) -> dict[str, float]:
+def _coefficients(fit: Fit, original: Problem) -> np.ndarray:
     """A level that was not drawn, or separation, leaves some coefficients without their original meaning."""
     names = original.coefficient_names(fit.model)
     if fit.likelihood.kind == "multinomial" and fit.likelihood.levels[0] != original.families[fit.family].levels[0]:
-        return dict.fromkeys(names, np.nan)
+        return np.full(len(names), np.nan)
     coef = fit.coef
     coef.iloc[[at for at in fit.estimate.separated if at < len(coef)]] = np.nan
     design, kept = fit.problem.design, fit.problem.columns(fit.model)
@@ -132,9 +142,7 @@ def _coefficients(fit: Fit, original: Problem) -> dict[str, float]:
         parts = np.linalg.lstsq(basis / np.linalg.norm(basis, axis=0), design.matrix(lost))[0]
         entangled = (np.abs(parts) > 1e-6 * np.abs(parts).max(axis=0)).any(axis=1)[len(parts) - len(kept) :]
         coef[np.tile(entangled, len(fit.likelihood.logits))] = np.nan
-    return dict(coef.reindex(names).items()) | dict.fromkeys(
-        sorted(undefined_coefficients(original, fit.model)), np.nan
-    )
+    return np.asarray(coef.reindex(names))
 
 
 def _intervals(estimate: pd.Series, draws: pd.DataFrame, level: float) -> pd.DataFrame:

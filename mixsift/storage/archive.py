@@ -19,7 +19,7 @@ from mixsift.data.atomic import FilePath, replacing
 from mixsift.errors import MixsiftError
 from mixsift.storage.values import ARRAY_KINDS, decode, encode
 
-VERSION = 1
+VERSION = 2
 _HEADER, _STATE = "header.json", "state.json"
 _HEADER_BYTES = 2**16
 _JSON_GROWTH, _ARRAY_GROWTH = 30, 3

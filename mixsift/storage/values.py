@@ -38,6 +38,7 @@ def encode(value: Any, keep: Callable[[np.ndarray], str]) -> Any:
     if isinstance(value, pd.DataFrame):
         columns = [_column(each) for _, each in value.items()]
         parts = {"index": _index(value.index), "columns": columns, "columns_name": value.columns.name}
+        parts |= {"codes": value.attrs["codes"]} if "codes" in value.attrs else {}
         return {TAG: "frame", **encode(parts, keep)}
     raise TypeError(f"A {type(value).__name__} is not plain data.")
 
@@ -59,6 +60,7 @@ def decode(node: dict[str, Any], fetch: Callable[[str], np.ndarray]) -> Any:
             index, columns = _restored_index(node["index"]), [_series(each) for each in node["columns"]]
             frame = pd.DataFrame({at: each.set_axis(range(len(index))) for at, each in enumerate(columns)})
             frame = frame.reindex(range(len(index))).set_axis(index)
+            frame.attrs = {"codes": node["codes"]} if "codes" in node else {}
             return frame.set_axis(pd.Index([each.name for each in columns], name=node["columns_name"]), axis=1)
     raise ValueError(f"it holds a value of the unknown type {node[TAG]!r}")
 
@@ -85,13 +87,21 @@ def _column(values: pd.Series | pd.Index) -> dict[str, Any]:
     if isinstance(values.dtype, pd.CategoricalDtype):
         found = values.array
         return head | {"codes": found.codes, "levels": list(map(scalar, found.categories)), "ordered": found.ordered}
-    if dtypes.infer_dtype(values) == "decimal":
-        return _column(values.astype(float))
+    if isinstance(values.dtype, pd.DatetimeTZDtype):
+        return head | {"values": pd.DatetimeIndex(values).tz_convert(None).to_numpy(), "zone": str(values.dtype.tz)}
     codes, levels = pd.factorize(values)
+    if dtypes.infer_dtype(values) == "date":
+        return head | {"codes": codes, "days": np.array(levels, "datetime64[D]")}
+    if dtypes.infer_dtype(values) == "decimal":
+        levels = [int(each) if each == int(each) else float(each) for each in levels]
     return head | {"codes": codes, "levels": list(map(scalar, levels))}
 
 
 def _series(column: dict[str, Any]) -> pd.Series:
+    if "zone" in column:
+        return pd.Series(column["values"], name=column["name"]).dt.tz_localize("UTC").dt.tz_convert(column["zone"])
+    if "days" in column:
+        column = column | {"levels": column["days"].tolist()}
     if "values" in column:
         return pd.Series(column["values"], name=column["name"], copy=True)
     if column["dtype"] == "category":
@@ -102,7 +112,8 @@ def _series(column: dict[str, Any]) -> pd.Series:
 
 
 def _index(index: pd.Index) -> list[dict[str, Any]]:
-    return [_column(index.get_level_values(level)) for level in range(index.nlevels)]
+    levels = (index.get_level_values(level) for level in range(index.nlevels))
+    return [_column(each.remove_unused_categories() if each.dtype == "category" else each) for each in levels]
 
 
 def _restored_index(columns: list[dict[str, Any]]) -> pd.Index:

@@ -19,6 +19,9 @@ _RUNAWAY_SD = 12.0
 """On the scale of any link, effects this large put most groups' probabilities at 0 or 1."""
 
 
+_HOPELESS_SD = 1e3
+
+
 class RowSurface(Surface):
     def __init__(self, bench: Workbench, model: Model, points: int = 1) -> None:
         super().__init__(bench, model)
@@ -108,21 +111,43 @@ class RowSurface(Surface):
         return hessian
 
     def runs_away(self, x: np.ndarray) -> bool:
+        """Some rows have huge effects, no other row restrains them, and those rows are predicted without error."""
         theta, design = self.theta(x), self.problem.design
-        if not np.abs(theta).max(initial=0) > _RUNAWAY_SD / 4:
+        if not np.abs(theta).max(initial=0) > _RUNAWAY_SD / 4 / self.structure.reach:
             return False
-        variances = np.zeros((len(self.family.logits), design.n))
-        for block, factor in zip(self.structure.blocks, self.structure.factors(theta), strict=True):
-            by_logit = factor.reshape(len(block.logits), len(block.columns), -1)
-            variances[list(block.logits)] += ((design.matrix(block.columns) @ by_logit) ** 2).sum(axis=2)
-        huge = np.median(variances, axis=1) >= _RUNAWAY_SD**2
-        if not huge.any() or self.family.constraints().exact.mean() > 0.5:
+        saturated, hopeless = self._saturated(theta)
+        rows = saturated.any(axis=0)
+        if hopeless or not rows.any():
+            return hopeless
+        constraints = self.family.constraints()
+        if constraints.exact[rows[constraints.row]].mean() > 0.5:
             return False
-        self.with_points(1).evaluate([x], 1e-6)
-        out = self.laplace.work.derivatives
+        if not self.with_points(1).evaluate([x], 1e-6)[0][0] < np.inf:
+            return True
+        out = self.bench.layout.restore(self.laplace.work.derivatives[: 1 + len(saturated)])
         # One category of a nominal outcome can run away alone. Its misses are the slopes in its own logit.
-        misses = np.abs(out[1 : 1 + len(huge)][huge]).sum(axis=1) if len(huge) > 1 else []
-        return not min([out[0].sum(), *misses]) > 2 * max(self.structure.levels)
+        misses = np.abs(out[1:] * saturated).sum(axis=1)[saturated.any(axis=1)] if len(saturated) > 1 else []
+        touched = (np.unique(design.variables.group(each.group).codes[rows]).size for each in self.structure.blocks)
+        return not min([out[0, rows].sum(), *misses]) > 2 * max(touched)
+
+    def _saturated(self, theta: np.ndarray) -> tuple[np.ndarray, bool]:
+        """(L, n): the rows with a huge SD, where they are most rows or alone see some direction of the effects.
+
+        With it comes whether their SD is past all sense.
+        """
+        design, blocks = self.problem.design, self.structure.blocks
+        variances, columns = np.zeros((len(self.family.logits), design.n)), []
+        for block, factor in zip(blocks, self.structure.factors(theta), strict=True):
+            z, by_logit = design.matrix(block.columns), factor.reshape(len(block.logits), len(block.columns), -1)
+            variances[list(block.logits)] += ((z @ by_logit) ** 2).sum(axis=2)
+            columns.append(z)
+        saturated, z = variances >= _RUNAWAY_SD**2, np.hstack(columns)
+        if saturated.any():
+            z = z / np.abs(z).max(axis=0)
+            for rows in saturated:
+                if rows.mean() < 0.5 and np.linalg.matrix_rank(z[~rows]) == np.linalg.matrix_rank(z):
+                    rows[:] = False
+        return saturated, bool(saturated.any() and np.median(variances[saturated]) > _HOPELESS_SD**2)
 
     def linear_map(self) -> np.ndarray:
         """The matrix from β and the thresholds, if there are any, to the user's."""

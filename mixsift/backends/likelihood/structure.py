@@ -58,6 +58,8 @@ class Structure:
         self.vector_size, self.n_theta = int(start[-1]), len(entries)
         self.diagonal = theta_row == theta_column
         self.is_intercept = np.array([effects[row][1] < 0 for row in theta_row], bool)
+        self.reach = max([1.0, *(float(np.abs(each).max()) / 4 for each in slopes)])
+        """How far the rarest values of the slopes stand out beyond those of a normal column."""
         self._pattern = None
         if self.n_factors > 1:
             from mixsift.backends.likelihood.elimination import Pattern

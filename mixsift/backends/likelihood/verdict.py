@@ -13,6 +13,8 @@ from mixsift.errors import MixsiftError
 _DENSE_ROWS = 400
 _ROUNDING = 1e-11
 _UNIDENTIFIED = 1e-4
+_BEYOND_ROUNDING = 1e7
+"""With effects this many times the residual SD, H has lost its identity to rounding."""
 
 
 def judged(surface: Surface, optimum: Optimum) -> Estimate:
@@ -54,7 +56,7 @@ def _require_optimum(surface: Surface, optimum: Optimum) -> None:
             )
         if not optimum.value < np.inf or not surface.triangle(optimum.x)[-1, -1] > _ROUNDING * np.sqrt(n):
             raise MixsiftError(EXACT_FIT)
-        if not optimum.converged and np.abs(optimum.x).max(initial=0) > 1e4:
+        if np.abs(optimum.x).max(initial=0) > (_BEYOND_ROUNDING if optimum.converged else 1e4) or _spans_y(surface):
             raise MixsiftError(EXACT_EFFECTS)
     if (surface.points == 1 or not optimum.converged) and surface.runs_away(optimum.x):
         raise MixsiftError(
@@ -80,6 +82,28 @@ def _spans_the_rows(surface: GaussianSurface) -> bool:
         member = group.codes == np.arange(len(group.levels))[:, None]
         rows += [member * z / np.abs(z).max() for z in design.rows(block.columns)]
     return bool(np.linalg.matrix_rank(np.vstack(rows)) == design.n)
+
+
+def _spans_y(surface: GaussianSurface) -> bool:
+    """Whether the response is a combination of the columns of X and Z. The likelihood then has no maximum.
+
+    With huge variances the penalised residuals are those of least squares, which clears nearly every model at once.
+    """
+    design, structure = surface.problem.design, surface.structure
+    if not structure.n_theta or surface.triangle(1e3 * structure.diagonal)[-1, -1] > 1e-2 * np.sqrt(design.n):
+        return False
+    from scipy import sparse
+    from scipy.sparse.linalg import lsqr
+
+    parts = [sparse.csr_array(surface.bench.layout.restore(surface.pool.rows[surface.active]).T)]
+    for block, placed in zip(structure.blocks, structure.placed, strict=True):
+        places = np.arange(design.n), design.variables.group(block.group).codes
+        parts += [sparse.csr_array((z, places)) for z in placed.to_user.T @ design.rows(block.columns)]
+    matrix = sparse.hstack(parts, "csr")
+    matrix = matrix / np.sqrt(np.maximum(matrix.power(2).sum(axis=0), 1e-300))
+    y = surface.bench.layout.restore(surface.kernel.products.y)
+    left = y - matrix @ lsqr(matrix, y, atol=1e-13, btol=1e-13, conlim=0, iter_lim=2000)[0]
+    return bool(np.sqrt(np.mean(left**2)) < 1e-9 + 1e-15 * abs(surface.centre) / surface.spread)
 
 
 def _unidentified(surface: Surface, optimum: Optimum) -> bool:

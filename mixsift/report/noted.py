@@ -1,0 +1,31 @@
+"""A table that prints what its numbers mean."""
+
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from mixsift.report.text import cell, wrap
+
+
+class Noted(pd.DataFrame):
+    """A DataFrame that shows the sentences in `attrs["notes"]` below itself."""
+
+    @property
+    def _constructor(self) -> type["Noted"]:
+        return Noted
+
+    def to_string(self, buf: Any = None, *arguments: Any, **options: Any) -> Any:
+        table = super().to_string(buf, *arguments, **options)
+        notes = [line for note in self.attrs.get("notes", ()) for line in wrap(cell(note), 100)]
+        return table and "\n".join([table, *notes])
+
+    def _repr_html_(self) -> Any:
+        table = super()._repr_html_()
+        return table and table + "".join(f"<p>{escape(cell(note))}</p>" for note in self.attrs.get("notes", ()))
+
+
+def noted(table: pd.DataFrame, *notes: str, **attributes: Any) -> Noted:
+    found = Noted(table)
+    found.attrs = attributes | {"notes": [note for note in notes if note]}
+    return found
