@@ -88,7 +88,8 @@ def absurdity(fit):
         return None
     predicted = fit.predict(scale="link").to_numpy()
     if fit.sigma is None:
-        if fit.loglik > 1e-3 or (fit.random_cov and np.median(np.abs(predicted)) > 50):
+        centre = 0 if fit.thresholds is None else fit.thresholds.mean()
+        if fit.loglik > 1e-3 or (fit.random_cov and np.median(np.abs(predicted - centre)) > 50):
             return f"log-likelihood {fit.loglik:.4g}, with linear predictors up to {np.abs(predicted).max():.3g}"
     elif fit.sigma < 1e-9 * predicted.std():
         return f"sigma is {fit.sigma:.3g}"

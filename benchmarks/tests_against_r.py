@@ -52,11 +52,13 @@ def design(seed):
 def differences(data, formula, has_gap, theirs):
     """(quantity, ours, R's). With empty cells or nesting, type III follows emmeans and not lmerTest."""
     fit = ms.fit(formula, data)
-    spans_constant = "0 +" in formula or "~ a:b" in formula  # lmerTest then tests the intercept too.
+    # lmerTest tests the intercept too in the first two, and in the others tests a at the first level of b or s.
+    is_sound = not any(each in formula for each in ("0 +", "~ a:b", "/", "a + a:b"))
     for kind, name in ((2, "two"), (3, "three")):
-        if not (spans_constant or (kind == 3 and (has_gap or "/" in formula))):
-            ours = fit.anova(type=kind)
-            for term, num_df, den_df, statistic in (row[:4] for row in theirs[name]):
+        ours = fit.anova(type=kind)
+        for term, num_df, den_df, statistic in (row[:4] for row in theirs[name] if is_sound):
+            at_zero = kind == 2 and term == "a" and ("a*x" in formula or "a:x" in formula)  # We follow car here.
+            if not at_zero and not (kind == 3 and has_gap):
                 yield f"type {kind} numerator df", ours.num_df[term], num_df
                 yield f"type {kind} F", ours.statistic[term], statistic
                 yield f"type {kind} denominator df", ours.den_df[term], den_df

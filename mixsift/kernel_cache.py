@@ -23,13 +23,12 @@ from mixsift.data.atomic import replacing
 from mixsift.errors import MixsiftError
 
 _PACKAGE = Path(__file__).parent
-_SHARED_SOURCES = ("compiled.py", "families/elementary.py")
-_FAMILY_SOURCES = ("families/links.py", "families/poisson.py")
+_SHARED_SOURCES = (_PACKAGE / "compiled.py", _PACKAGE / "families" / "elementary.py")
 
 
 def folders() -> list[Path]:
     """Where kernels are looked for. A new one goes to the first of these that can be written to."""
-    chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    chosen = numba.config.CACHE_DIR
     if chosen:
         return [Path(chosen) / "mixsift"]
     return [_PACKAGE / "__pycache__" / "kernels", Path(user_cache_dir("mixsift", False))]
@@ -67,7 +66,6 @@ class KernelCache(caching.NullCache):
 
 @functools.cache
 def _source_digest(file: Path) -> bytes:
-    """Of a kernel's own file, and of those whose kernels it may call."""
-    callees = sorted(file.parent.glob("*.py")) if file.parent.name == "kernels" else _FAMILY_SOURCES
-    sources = ((_PACKAGE / each).read_bytes() for each in (file, *_SHARED_SOURCES, *callees))
+    """Of the files in a kernel's folder, and of the others whose kernels it may call."""
+    sources = (each.read_bytes() for each in (*_SHARED_SOURCES, *sorted(file.parent.glob("*.py"))))
     return hashlib.sha256(b"".join(sources)).digest()

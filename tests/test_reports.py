@@ -163,7 +163,7 @@ def test_the_plots_draw_the_numbers_of_the_tables(ranking):
     )
     curve = best.plot("effects", variable="x").axes[0].lines[0]
     np.testing.assert_allclose(curve.get_ydata(), best.effect("x", curve.get_xdata())["estimate"])
-    np.testing.assert_allclose(best.plot("residuals").axes[0].lines[1].get_ydata(), best.residuals() / best.sigma)
+    np.testing.assert_allclose(best.plot("residuals").axes[0].lines[1].get_ydata(), best.residuals("quantile"))
 
 
 def test_category_probabilities_have_a_line_each_and_weights_count_rows(data):

@@ -50,3 +50,13 @@ def test_an_old_posterior_keeps_its_draws():
     assert loaded.backend == ms.PyMC(draws=400, seed=1)
     np.testing.assert_allclose(loaded.tidy()["lower"], [237.69627966, 8.05538756])
     np.testing.assert_allclose(loaded.predict(DATA.head(2)), [251.22947156, 261.70869264])
+
+
+def test_an_old_file_keeps_the_values_of_a_call_that_now_follows_r():
+    """Version 1 ignored the -5 in `min(Days, -5)`, and gave `as.numeric(factor(text))` the text's numbers."""
+    loaded = ms.load(FIXTURES / "v1-respelled.mixsift")
+    assert (
+        str(loaded.problem.design.formula) == "Reaction ~ I(Days - min(Days)) + I(as.numeric(text)^2) + (1 | Subject)"
+    )
+    np.testing.assert_allclose(loaded.best.predict(DATA.head(3)), [292.04020068, 302.50748664, 312.97477260])
+    np.testing.assert_allclose([fit.loglik for fit in loaded], loaded.table.loglik)

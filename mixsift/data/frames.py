@@ -131,7 +131,7 @@ def anonymised(frame: pd.DataFrame, spared: str) -> pd.DataFrame:
             shown = set(labels(series).used().levels)
             kept = {level for level in labels(series).levels if level in shown or f'"{level}"' in spared}
             frame[name] = series.cat.rename_categories(
-                [each if label(each) in kept else f"\0{at}" for at, each in enumerate(series.cat.categories)]
+                [each if label(each) in kept else f"(absent {at + 1})" for at, each in enumerate(series.cat.categories)]
             )
             if codes := frame.attrs.get("codes", {}).get(name):
                 frame.attrs["codes"][name] = {level: code for level, code in codes.items() if level in kept}

@@ -102,7 +102,7 @@ def _opening_comments(grid: Grid) -> int:
     count = next((index for index in range(len(grid)) if not is_comment(grid.row(index)[0])), 0)
     if not count:
         return 0
-    head = _head(grid, count)
+    head = [row for row in _head(grid, count) if not row[0].startswith("# ")]
     if numeric := _numeric_positions(head):
         names_follow = bool(_words_over_numbers(head[0], numeric)) or len(head[0]) < len(head[len(head) // 2])
     else:
@@ -120,6 +120,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _numeric_positions(head: list[list[str]]) -> list[int]:
+    head = [row for row in head if not row[0].startswith("# ")]
     columns = itertools.zip_longest(*head[len(head) // 3 : len(head) - len(head) // 4], fillvalue="")
     return [
         position

@@ -69,7 +69,7 @@ def read_r(path: Path, encoding: str | None, name: str | int | None) -> Coded:
         parsed = parser.parse_file(path)
     except (NotImplementedError, AssertionError, KeyError, ValueError, RecursionError) as error:
         raise MixsiftError(
-            f"It is not an R file, or holds an object that only R can read ({error}). "
+            f"It is damaged, or holds an object that only R can read ({error}). "
             'In R, save the data frame on its own: saveRDS(data, "data.rds").'
         ) from error
     top = _Node(parsed.object, encoding or "utf-8")

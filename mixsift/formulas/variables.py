@@ -160,7 +160,9 @@ class Variables:
     def undefined(self, variable: str) -> np.ndarray:
         """The rows in which a variable has no value."""
         found = self._interpreted(variable)
-        return found.codes < 0 if isinstance(found, Labels) else np.isnan(found.reshape(self.n, -1)).any(axis=1)
+        if isinstance(found, Labels):
+            return found.codes < 0
+        return np.asarray(np.isnan(found.reshape(self.n, -1)).any(axis=1))
 
     @cached_property
     def _has_times(self) -> bool:
@@ -206,7 +208,7 @@ class Variables:
         elif np.isfinite(found.sum()) and np.abs(found).max(initial=0) < 1e100:
             return found
         else:
-            undefined = ~(np.abs(found.reshape(self.n, -1)) < 1e100).all(axis=1)
+            undefined = ~np.asarray((np.abs(found.reshape(self.n, -1)) < 1e100).all(axis=1))
         if undefined.any():
             raise MixsiftError(
                 f"{variable} is infinite, undefined or beyond ±1e100 in {undefined.sum():,} of {self.n:,} rows, "

@@ -167,7 +167,7 @@ class Effects(Wald):
         family = np.r_[0, np.cumsum((outer[1:] != outer[:-1]).any(axis=1))]
         earlier, later = np.nonzero(np.triu(family[:, None] == family, 1))
         if not 0 < len(earlier) <= _MOST_PAIRS:
-            raise MixsiftError(f"That gives {len(earlier):,} pairs; one call compares from 1 to {_MOST_PAIRS:,}.")
+            raise MixsiftError(f"That gives {len(earlier):,} pairs; the limit is {_MOST_PAIRS:,}, and the least is 1.")
         shown = [label(value) for value in cells[name].tolist()]
         names = [
             "one unit more" if is_step else f"{shown[b]} - {shown[a]}" for a, b in zip(earlier, later, strict=True)

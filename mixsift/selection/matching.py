@@ -37,7 +37,8 @@ class Matching:
         self._distinct: list[int] = []
         for at, column in enumerate(columns, 1):
             gaps = np.linalg.norm(self._reduced[:, self._distinct] - self._reduced[:, [at]], axis=0)
-            twins = np.flatnonzero(gaps < _ROUNDING * self._spreads[at])
+            alike = [_is_smooth(column) == _is_smooth(columns[each - 1]) for each in self._distinct]
+            twins = np.flatnonzero((gaps < _ROUNDING * self._spreads[at]) & np.array(alike, bool))
             self._place[column] = twins[0] if len(twins) else len(self._distinct)
             self._distinct += [] if len(twins) else [at]
         own = np.abs(np.diag(np.linalg.qr(self._reduced[:, self._distinct] / self._spreads[self._distinct], mode="r")))
@@ -54,7 +55,8 @@ class Matching:
         """The places of the coefficients that this model gives no comparable value, not even zero."""
         columns = self._problem.columns(model)
         shared = {column.term for column in columns} & {column.term for column in self._fullest}
-        recoded = {column.term for column in set(columns) ^ self._fullest} & shared
+        mine, fullest = ({self._place.get(column) for column in each} for each in (columns, self._fullest))
+        recoded = {each.term for each in (*columns, *self._fullest) if self._place.get(each) in mine ^ fullest} & shared
         found = {self._place[column] for column in columns if column.term in recoded}
         if self._entangled:
             own = [self._distinct[self._place[column]] for column in columns]
@@ -68,3 +70,8 @@ class Matching:
 
     def _for_each_logit(self, places: np.ndarray) -> np.ndarray:
         return np.asarray((len(self._distinct) * np.arange(self._logits)[:, None] + places).ravel())
+
+
+def _is_smooth(column: Column) -> bool:
+    """A smooth's first column is x itself, but its coefficient is not the slope of x."""
+    return straightened(column.term) != column.term

@@ -116,7 +116,7 @@ class RowSurface(Surface):
         if not np.abs(theta).max(initial=0) > _RUNAWAY_SD / 4 / self.structure.reach:
             return False
         saturated, hopeless = self._saturated(theta)
-        rows = saturated.any(axis=0)
+        rows = np.asarray(saturated.any(axis=0))
         if hopeless or not rows.any():
             return hopeless
         constraints = self.family.constraints()
