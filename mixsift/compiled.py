@@ -57,11 +57,14 @@ def entry(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def by_address(function: Callable[..., Any], signature: Any, variant: object = "") -> Any:
-    """`function` compiled on its own, for kernels to call through its `address`. Keep the result alive."""
+def by_address(function: Callable[..., Any], signature: Any, variant: object = "", source: str | None = None) -> Any:
+    """`function` compiled on its own, for kernels to call through its `address`. Keep the result alive.
+
+    A function that is made to order names what it depends on: its `variant`, and the file `source`.
+    """
     options = {key: value for key, value in _OPTIONS.items() if key != "nogil"}
     compiled = CFunc(function, (signature.args, signature.return_type), {}, options)
-    compiled._cache = KernelCache(function, variant)
+    compiled._cache = KernelCache(function, variant, source)
     compiled.compile()
     return compiled
 

@@ -37,8 +37,9 @@ def folders() -> list[Path]:
 class KernelCache(caching.NullCache):
     """The cache of one function. Where nothing can be written, each process compiles for itself."""
 
-    def __init__(self, function: Callable[..., Any], variant: object = "") -> None:
+    def __init__(self, function: Callable[..., Any], variant: object = "", source: str | None = None) -> None:
         self._function, self._variant = function, variant
+        self._files = [Path(each) for each in (inspect.getfile(function), source) if each]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
@@ -60,7 +61,7 @@ class KernelCache(caching.NullCache):
         function = self._function
         platform = numba.__version__, sys.implementation.cache_tag, codegen.magic_tuple()
         key = function.__module__, function.__qualname__, self._variant, str(signature), platform
-        digest = hashlib.sha256(repr(key).encode() + _source_digest(Path(inspect.getfile(function))))
+        digest = hashlib.sha256(repr(key).encode() + b"".join(map(_source_digest, self._files)))
         return f"{function.__name__}-{digest.hexdigest()[:24]}.nbc"
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import mixsift as ms
-from mixsift.selection.resampling import Resampler
+from mixsift.selection.conclusions.resampling import Resampler
 
 # MuMIn 1.48.11 over glmmTMB fits of all 40 candidates: av <- model.avg(fits, rank = "AICc");
 # coefTable(av, full = TRUE or FALSE, adjust.se = FALSE); sw(av). Columns: full estimate and SE, then conditional.

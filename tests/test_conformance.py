@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import mixsift as ms
-from mixsift.backends import registry
-from mixsift.backends.protocol import STATUSES
+from mixsift.api import toolkit
+from mixsift.model.estimate import STATUSES
 
 
 def documented_backend():
@@ -88,7 +88,7 @@ def search(request):
 
 
 def test_every_named_backend_is_covered():
-    assert set(registry.BACKENDS) <= set(BACKENDS)
+    assert set(toolkit.BACKENDS) <= set(BACKENDS)
 
 
 @pytest.mark.parametrize(("name", "case"), [(name, case) for name, each in BACKENDS.items() for case in each.refuses])

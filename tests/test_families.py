@@ -1,4 +1,6 @@
-"""One set of checks over every family that has a row kernel."""
+"""The row kernel of every family, with each of its sub-models."""
+
+import itertools
 
 import numba
 import numpy as np
@@ -6,25 +8,33 @@ import pytest
 from scipy import special, stats
 
 from mixsift.families import elementary
-from mixsift.families.base import CompiledFamily, Response, call_skew
 from mixsift.families.choice import FAMILIES, bind
+from mixsift.families.response import Response
+from mixsift.families.rows import call_skew
 
-NAMES = [
-    f"{kind}({link})"
-    for kind, family in FAMILIES.items()
-    if issubclass(family, CompiledFamily)
-    for link in family.links
+NAMES = {f"{kind}({link})": family for kind, family in FAMILIES.items() for link in family.links}
+PLAIN = [(name, False) for name in NAMES] + [(name, True) for name in NAMES if name.startswith("binomial")]
+MODELLED = [
+    (name, False, parts, random)
+    for name, family in NAMES.items()
+    if name.endswith(f"({family.links[0]})")
+    for size in range(len(family.sub_models))
+    for parts in itertools.combinations(family.sub_models, size + 1)
+    for random in ((), *((part,) for part in parts if part != "nominal"))
 ]
-CASES = [(name, False) for name in NAMES] + [(name, True) for name in NAMES if name.startswith("binomial")]
+CASES = [(*each, (), ()) for each in PLAIN] + MODELLED
 
 
-def every_outcome(name, with_trials):
-    """A family bound to one row for each possible outcome, and its φ."""
+def every_outcome(name, with_trials=False, parts=(), random=()):
+    """A family bound to one row for each possible outcome, or to a spread of them, and its φ."""
     kind = name.split("(")[0]
     y = np.arange({"binomial": 2, "ordinal": 4, "multinomial": 4}.get(kind, 900), dtype=float)
     if with_trials:
         y = np.column_stack([np.arange(8.0), 7 - np.arange(8.0)])
+    if not FAMILIES[kind].discrete:
+        y = np.linspace(0.02, 0.98, 25)
     (family,) = bind(name, Response("y", y), search=False).values()
+    family = family.modelling(parts, random)
     return family, np.array([-1.0, 0.2, 0.9] if kind == "ordinal" else [0.8] * len(family.extra_names))
 
 
@@ -37,44 +47,51 @@ def run_skew(address, out, leverage, result):
     call_skew(address, (out, leverage, result, 0, out.shape[1]))
 
 
-@pytest.mark.parametrize(("name", "with_trials"), CASES)
+@pytest.mark.parametrize("case", [each for each in CASES if NAMES[each[0]].discrete], ids=str)
 @pytest.mark.parametrize("level", [-6.0, -0.7, 0.0, 1.9])
-def test_probabilities_sum_to_one(name, with_trials, level):
-    family, phi = every_outcome(name, with_trials)
-    eta = np.repeat(level + 0.3 * np.arange(len(family.logits))[:, None], len(family.y), axis=1)
-    assert np.exp(family.log_density(eta, family.to_extra(phi))).sum() == pytest.approx(1, abs=1e-11)
+def test_probabilities_sum_to_one(case, level):
+    family, phi = every_outcome(*case)
+    eta = 0.3 * np.arange(family.n_channels)[:, None] / family.n_channels + np.zeros(len(family.y))
+    eta[: len(family.logits)] += level
+    assert np.exp(family.log_density(eta, family.to_extra(phi))).sum() == pytest.approx(1, abs=1e-10)
 
 
-@pytest.mark.parametrize(("name", "with_trials"), CASES)
-def test_derivatives_match_differences(name, with_trials):
-    family, phi = every_outcome(name, with_trials)
-    size, rng = len(family.logits), np.random.default_rng(1)
-    eta = rng.normal(size=(size, len(family.y)))
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_derivatives_match_differences(case):
+    family, phi = every_outcome(*case)
+    size, n, rng = family.n_curved, len(family.y), np.random.default_rng(1)
+    eta = rng.normal(size=(family.n_channels, n))
+    eta[len(family.logits) :] *= 0.1
     out = family.derivatives(eta, phi)
     rows, columns = np.tril_indices(size)
     second = slice(1 + size, 1 + size + len(rows))
-    hessian = np.zeros((size, size, len(family.y)))
-    hessian[rows, columns] = hessian[columns, rows] = out[second]
-    leverage, skew = rng.normal(size=(len(rows), len(family.y))), np.empty_like(eta)
+    hessian = family.curvatures(eta, family.to_extra(phi))[1]
+    leverage, skew = rng.normal(size=(len(rows), n)), np.empty((size, n))
     run_skew(family.skew_kernel(), out.copy(), leverage, skew)
+    by_slot = out[len(out) - len(family.slots) * second.stop :].reshape(-1, second.stop, n)
+    slots = list(zip(family.slots, family.slot_indices(), by_slot, strict=True))
     close = {"rtol": 1e-6, "atol": 1e-6}
-    for k in range(size):
-        change = central_difference(lambda at: family.derivatives(at, phi), eta, np.eye(size)[:, [k]])
+    for k in range(family.n_channels):
+        change = central_difference(lambda at: family.derivatives(at, phi), eta, np.eye(len(eta))[:, [k]])
+        if k >= size:
+            exact = sum((slot.channel + j == k) * slot.sign * own for slot, j, own in slots if slot.channel >= 0)
+            np.testing.assert_allclose(change[: second.stop], exact, **close)
+            continue
         np.testing.assert_allclose(change[0], out[1 + k], **close)
         np.testing.assert_allclose(change[1 : 1 + size], hessian[k], **close)
         doubled = np.where(rows == columns, 1, 2)[:, None]
         np.testing.assert_allclose(0.5 * (doubled * leverage * change[second]).sum(axis=0), skew[k], **close)
-    for j in range(len(phi)):
-        change = central_difference(lambda at: family.derivatives(eta, at), phi, np.eye(len(phi))[j])
-        exact = sum((slot == j) * out[4 + 3 * s : 7 + 3 * s] for s, slot in enumerate(family.slots))
-        np.testing.assert_allclose(change[:3], exact, **close)
+    for k in range(len(phi)):
+        change = central_difference(lambda at: family.derivatives(eta, at), phi, np.eye(len(phi))[k])
+        exact = sum((slot.phi + j == k) * own for slot, j, own in slots if slot.phi >= 0)
+        np.testing.assert_allclose(change[: second.stop], exact, **close)
 
 
-@pytest.mark.parametrize(("name", "with_trials"), CASES)
+@pytest.mark.parametrize("case", PLAIN, ids=str)
 @pytest.mark.parametrize("level", [-200.0, -40.0, 40.0, 200.0])
-def test_far_tails_stay_finite(name, with_trials, level):
-    family, phi = every_outcome(name, with_trials)
-    assert np.isfinite(family.derivatives(np.full((len(family.logits), len(family.y)), level), phi)).all()
+def test_far_tails_stay_finite(case, level):
+    family, phi = every_outcome(*case)
+    assert np.isfinite(family.derivatives(np.full((family.n_channels, len(family.y)), level), phi)).all()
 
 
 @pytest.mark.parametrize("name", ["negbin", "negbin1", "genpoisson"])

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import mixsift as ms
-from mixsift.backends.registry import resolve
+from mixsift.api.toolkit import TOOLKIT
 
 FORMULA = "y ~ a + b + c + d + e + (1 + a | g)"
 SPAWN = multiprocessing.get_context("spawn")
@@ -35,7 +35,7 @@ class Watched:
     def prepare(self, problem):
         with open(Path(self.folder, "prepared"), "a") as log:
             log.write(f"{os.getpid()}\n")
-        return WatchedFitter(Path(self.folder), resolve(self.inner).prepare(problem))
+        return WatchedFitter(Path(self.folder), TOOLKIT.resolve(self.inner).prepare(problem))
 
 
 class WatchedFitter:

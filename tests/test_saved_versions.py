@@ -11,7 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import mixsift as ms
-from mixsift.results import KINDS
+from mixsift.api.loading import KINDS
 from mixsift.storage.archive import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"

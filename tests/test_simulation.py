@@ -4,19 +4,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from test_families import CASES, every_outcome
+from test_families import CASES, NAMES, every_outcome
 
 import mixsift as ms
 
 WINE, EPILEPSY = ms.example("wine"), ms.example("epilepsy")
 
 
-@pytest.mark.parametrize(("name", "with_trials"), CASES)
+@pytest.mark.parametrize("case", [each for each in CASES if NAMES[each[0]].discrete], ids=str)
 @pytest.mark.parametrize("at_limit", [False, True])
-def test_moments_tails_and_draws_follow_from_the_likelihood(name, with_trials, at_limit):
-    family, phi = every_outcome(name, with_trials)
-    extra = family.to_extra(phi * 0 if at_limit and family.boundary else phi)
-    eta = np.repeat(0.6 + 0.3 * np.arange(len(family.logits))[:, None], len(family.y), axis=1)
+def test_moments_tails_and_draws_follow_from_the_likelihood(case, at_limit):
+    family, phi = every_outcome(*case)
+    extra = family.to_extra(phi * 0 if at_limit and any(each.boundary for each in family.extras) else phi)
+    eta = 0.3 * np.arange(family.n_channels)[:, None] / family.n_channels + np.zeros(len(family.y))
+    eta[: len(family.logits)] += 0.6
     chances = np.exp(family.log_density(eta, extra))
     mean = family.observed @ chances
     np.testing.assert_allclose(family.mean(eta, extra)[:, 0], mean)

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from mixsift.backends.problem import Block
 from mixsift.errors import MixsiftError, listing
-from mixsift.formulas.terms import Term, term_name
+from mixsift.formulas.terms import Term, term_in
+from mixsift.model.predictor import Block
 
 EXACT_FIT = "The model fits the response exactly, so its likelihood has no maximum."
 EXACT_EFFECTS = "The random effects fit the response exactly, so the residual variance goes to zero."
@@ -23,11 +23,12 @@ def naming_breakdowns() -> Iterator[None]:
 
 
 def groups_of(blocks: Iterable[Block]) -> str:
-    return listing(dict.fromkeys(":".join(block.group) for block in blocks))
+    return listing(dict.fromkeys(block.name for block in blocks))
 
 
-def separation_note(terms: Iterable[Term]) -> str:
-    return f"separation: the data give no finite estimate for {listing(map(term_name, terms)) or 'the intercept'}"
+def separation_note(terms: Iterable[tuple[str, Term]]) -> str:
+    names = listing(term_in(*each) for each in terms) or "the intercept"
+    return f"separation: the data give no finite estimate for {names}"
 
 
 def singular_note(blocks: Iterable[Block]) -> str:

@@ -1,92 +1,59 @@
-"""What a backend must do, and the values that it hands back."""
+"""What the rest of mixsift asks of a backend, and of the engine that examines a fitted model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from mixsift.backends.problem import Model, Problem
+from mixsift.errors import MixsiftError
+from mixsift.model.estimate import Estimate, Score
+from mixsift.model.matrix import ModelMatrix
+from mixsift.model.parameters import Parameter
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
-STATUSES = ("ok", "singular", "separated", "failed")
-"""From best to worst. The worst that applies is a fit's status."""
 
+class Fitter:
+    """Fits the models of one problem. Only `method`, `score` and `estimate` are required.
 
-class Score(NamedTuple):
-    """All that a ranking needs of one candidate."""
-
-    loglik: float
-    status: str = "ok"
-    note: str = ""
-    """Why the status is not ok."""
-    columns: Mapping[str, Any] | None = None
-    """More columns for the ranking's table, such as the backend's own criteria.
-
-    Those whose names start with an underscore are kept for `compare`, and may be arrays.
+    Its methods may be called from several threads at once. Scores may come from another process or a checkpoint, so no
+    method may rely on `score` having run.
     """
 
-    @staticmethod
-    def failed(reason: str) -> "Score":
-        return Score(float("nan"), "failed", reason)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A fitted model's parameters, in the user's units."""
-
-    loglik: float
-    coef: np.ndarray
-    """In the order of `Problem.coefficient_names`."""
-    vcov: np.ndarray
-    """The covariance of `coef` followed, in ordinal models, by the thresholds."""
-    extra: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """The family's `extra_names`: sigma, the dispersion or the thresholds."""
-    factors: tuple[np.ndarray, ...] = ()
-    """For each of `Problem.blocks`, a square F such that F F' is the covariance of its effects."""
-    status: str = "ok"
-    note: str = ""
-    singular: bool = False
-    """Whether a covariance of random effects is rank deficient."""
-    separated: tuple[int, ...] = ()
-    """The rows of `vcov` whose parameters have no finite estimate. They hold NaN."""
-    points: int = 1
-    """The quadrature points behind `loglik`; 1 is Laplace."""
-    columns: Mapping[str, Any] | None = None
-    """As in `Score`."""
-
-    @property
-    def linear(self) -> np.ndarray:
-        """A new array of the parameters that `vcov` is the covariance of."""
-        return np.concatenate([self.coef, self.extra])[: len(self.vcov)]
-
-    @property
-    def score(self) -> Score:
-        return Score(self.loglik, self.status, self.note, self.columns)
-
-
-class Fitter(Protocol):
-    """Fits the models of one problem. `score` and `estimate` may be called from several threads at once.
-
-    Scores may come from another process or a checkpoint, so no method may rely on `score` having run.
-
-    A fitter may also have any of these, which the search uses if they are there:
-
-    - `batch_size`: the most models to hand to `score` at once; otherwise one.
-    - `criteria`: the names of its own criteria, found in `Score.columns`; the first is the default.
-    - `improve(model, nested, estimate)`: the `Estimate` of `model`, started from that of a model nested in it.
-    - `review(leaders)`: a `Backend` to run the search again with, or None, once it has seen the leading models.
-    - `compare(scores, criterion)`: more columns for the table, by name, from the scores that did not fail, best first.
-    """
-
-    @property
-    def method(self) -> str:
-        """How the models are fitted, for results to name."""
-
-    def score(self, models: Sequence[Model]) -> Sequence[Score]:
-        """One score for each model. Models that arrive together usually differ in fixed terms only."""
+    method: str
+    """How the models are fitted, for results to name."""
+    batch_size = 1
+    """The most models to hand to `score` at once."""
+    criteria: tuple[str, ...] = ()
+    """The names of its own criteria, found in `Score.columns`; the first is the default."""
+    features: Collection[str] = ()
+    """The sub-models and covariance structures that it can fit. Problems with others are refused for it."""
 
     def estimate(self, model: Model) -> Estimate:
         """The whole fit. It raises `MixsiftError`, with the reason, if the model cannot be fitted."""
+        raise NotImplementedError
+
+    def score(self, models: Sequence[Model]) -> Sequence[Score]:
+        """One score for each model. Models that arrive together usually differ in fixed terms only."""
+        return [self.score_alone(model) for model in models]
+
+    def score_alone(self, model: Model) -> Score:
+        try:
+            return self.estimate(model).score
+        except MixsiftError as error:
+            return Score.failed(str(error))
+
+    def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate | None:
+        """The fit of `model`, started from that of a model nested in it; None if it cannot be started so."""
+        return None
+
+    def review(self, leaders: Sequence[Model]) -> "Backend | None":
+        """A backend to do the work again with, once it has seen the leading models."""
+        return None
+
+    def compare(self, scores: Sequence[Score], criterion: str) -> Mapping[str, Any]:
+        """More columns for the table, by name, from the scores that did not fail, best first."""
+        return {}
 
 
 @runtime_checkable
@@ -100,3 +67,71 @@ class Backend(Protocol):
 
     def prepare(self, problem: Problem) -> Fitter:
         """Do the work that all candidates share, or raise `MixsiftError` if it cannot fit the fullest models."""
+
+
+def prepared(backend: Backend, problem: Problem) -> Fitter:
+    """The backend's fitter. One that is no `Fitter` is lent the members that it lacks."""
+    given: Any = backend.prepare(problem)
+    fitter = given if isinstance(given, Fitter) else Fitter()
+    if fitter is not given:
+        members = (name for name in ("method", *vars(Fitter)) if not name.startswith("_") and hasattr(given, name))
+        vars(fitter).update({name: getattr(given, name) for name in members})
+    for feature in sorted(problem.features.difference(fitter.features)):
+        raise MixsiftError(f"The backend {type(backend).__name__} cannot fit {feature}(). Use backend='auto'.")
+    return fitter
+
+
+def reviewed(backend: Backend, problem: Problem, models: Sequence[Model]) -> tuple[Backend, Fitter]:
+    """The backend to fit `models` with, after any second opinion, and its fitter."""
+    fitter = prepared(backend, problem)
+    better = fitter.review(models)
+    return (better, prepared(better, problem)) if better else (backend, fitter)
+
+
+class Curvature(NamedTuple):
+    """The errors of the parameters that are not linear, as independent directions of one standard error each."""
+
+    neighbours: list[tuple[Estimate, Estimate, float]]
+    """Estimates on either side along each direction, with their distance apart."""
+    with_linear: np.ndarray
+    """(linear parameters, directions): the covariances."""
+
+    def slopes(self, function: Callable[[Estimate], Any]) -> np.ndarray:
+        """Of a function along each direction. Its delta-method variance is the sum of their squares."""
+        return np.array([(function(above) - function(below)) / apart for below, above, apart in self.neighbours])
+
+
+class Conditional(Protocol):
+    """The groups' effects, given the data and the parameters."""
+
+    modes: list[tuple[np.ndarray, np.ndarray]]
+    """For each block, the effects (groups, size) and their covariances (groups, size, size)."""
+
+    def covariance(self, matrix: ModelMatrix) -> np.ndarray:
+        """(n, L, L): of the groups' part of η in these rows."""
+
+    def slopes(self, matrix: ModelMatrix) -> np.ndarray:
+        """(L, n, linear parameters): the derivatives of the groups' part of η."""
+
+
+class Engine(Protocol):
+    """The likelihood of a problem's models, for examining an estimate from any backend."""
+
+    def estimate(self, model: Model) -> Estimate: ...
+
+    def score(self, models: Sequence[Model]) -> Sequence[Score]: ...
+
+    def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate: ...
+
+    def gain(self, model: Model, nested: Model, estimate: Estimate) -> tuple[float, bool]:
+        """The rise in log-likelihood from a nested model's optimum to the nearest one of `model`, and True.
+
+        Where there is none: the rise that slope and curvature promise, which is half the score statistic, and False.
+        """
+
+    def conditional(self, model: Model, estimate: Estimate) -> Conditional: ...
+
+    def curvature(self, model: Model, estimate: Estimate) -> Curvature: ...
+
+    def profile(self, model: Model, estimate: Estimate, tail: float) -> Callable[[Parameter], tuple[float, float]]:
+        """The profile-likelihood interval of any parameter of an ML estimate."""

@@ -46,7 +46,7 @@ def _either(name: str, help: str) -> Flag:
 
 _WEIGHTS = _value("--weights", "COLUMN", "precisions, binomial trials or frequencies, according to the family")
 _SEED = _value("--seed", "N", "the seed of pymc and of --stability (default: 0)", type=int)
-_FAMILIES = "gaussian, binomial, ordinal, multinomial, poisson, negbin, negbin1 or genpoisson, as in 'binomial(probit)'"
+_FAMILIES = "such as gaussian, lognormal, binomial, 'binomial(probit)', ordinal, multinomial, poisson or negbin"
 _RESPONSE = [
     _WEIGHTS,
     _value("--event", "LEVEL", "the event of a two-valued response (default: 1, TRUE or the second level)"),

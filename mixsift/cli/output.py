@@ -17,7 +17,7 @@ from mixsift.cli.inputs import Options
 from mixsift.errors import MixsiftError, unknown
 from mixsift.report.document import Section, flat
 from mixsift.report.export import export, to_csv
-from mixsift.report.presentable import tables_in
+from mixsift.report.result import tables_in
 from mixsift.report.text import render
 
 _INPUTS, _DESTINATIONS = ("data", "result"), ("checkpoint", "save", "export", "report")

@@ -16,6 +16,7 @@ from mixsift.curves.losses import LOSSES
 from mixsift.curves.solving import Solution
 from mixsift.curves.specification import Sample, Specification, numeric
 from mixsift.data.frames import as_frame, column
+from mixsift.distributions import t_multiplier
 from mixsift.errors import MixsiftError, listing, unknown
 from mixsift.formulas.variables import Variables, columns_used, complete_rows
 
@@ -137,7 +138,7 @@ class CurveEstimates(Scored):
             return pd.DataFrame(self._root @ self._root.T, self._index, self._index.rename(None))
 
     def _quantile(self, level: float) -> float:
-        return float(special.stdtrit(self.df_resid, 1 - tail_of(level)))
+        return float(t_multiplier(np.asarray(self.df_resid), tail_of(level)))
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Wald intervals on the t distribution, cut at the bounds."""

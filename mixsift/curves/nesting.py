@@ -8,13 +8,13 @@ import pandas as pd
 from scipy import special
 
 from mixsift.curves.catalogue import CATALOGUE, contained_in
-from mixsift.curves.fit import CurveFit
+from mixsift.curves.estimates import CurveEstimates
 from mixsift.curves.losses import LOSSES, objective
 from mixsift.curves.solving import optimum
 from mixsift.errors import MixsiftError
 
 
-def are_one_curve(first: CurveFit, second: CurveFit) -> bool:
+def are_one_curve(first: CurveEstimates, second: CurveEstimates) -> bool:
     """Whether two fits are spellings of one curve."""
     if first.n_params != second.n_params:
         return False
@@ -24,7 +24,7 @@ def are_one_curve(first: CurveFit, second: CurveFit) -> bool:
     return abs(first.loglik - second.loglik) < 1e-2 and _can_draw(first, second) and _can_draw(second, first)
 
 
-def _can_draw(outer: CurveFit, inner: CurveFit) -> bool:
+def _can_draw(outer: CurveEstimates, inner: CurveEstimates) -> bool:
     """Whether some parameters of `outer` give the fitted values of `inner`."""
     rows = outer.rows._replace(y=inner.fitted.to_numpy())
     try:
@@ -35,7 +35,7 @@ def _can_draw(outer: CurveFit, inner: CurveFit) -> bool:
     return missed <= 1e-12 * np.sum((rows.scale * (rows.y - rows.y.mean())) ** 2) + len(rows.y) * rows.rounding**2
 
 
-def _is_nested(inner: CurveFit, outer: CurveFit) -> bool:
+def _is_nested(inner: CurveEstimates, outer: CurveEstimates) -> bool:
     if inner.n_params >= outer.n_params or outer.loglik < inner.loglik - 1e-4:
         return False
     if inner.curve and outer.curve:
@@ -43,7 +43,7 @@ def _is_nested(inner: CurveFit, outer: CurveFit) -> bool:
     return _can_draw(outer, inner)
 
 
-def f_tests(fits: Mapping[str, CurveFit]) -> pd.DataFrame:
+def f_tests(fits: Mapping[str, CurveEstimates]) -> pd.DataFrame:
     """The extra-sum-of-squares test of each nested pair; under `lad`, the drop in absolute deviations."""
     found = []
     ordered = sorted(fits.items(), key=lambda each: each[1].n_params)

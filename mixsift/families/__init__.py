@@ -1,1 +1,1 @@
-"""The likelihoods, each written once. A new family is a module here and a line in `choice.FAMILIES`."""
+"""The likelihoods, each written once. A new family is a module here and a line in `choice.py`."""

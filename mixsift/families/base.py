@@ -1,88 +1,32 @@
-"""What a family gives the solvers, and the calling convention of its row kernel.
-
-A family is bound to one response. With L linear predictors η and extra parameters φ, its kernel
-
-    rows(eta, response, phi, out, first, last)
-
-fills columns `first` to `last` of `out` from `eta` (L, n) and `response` (any, n). With f the
-row's weighted negative log-likelihood, less its constant, the rows of `out` are
-
-    f;  ∂f/∂η (L);  ∂²f/∂η² (L(L+1)/2, lower triangle by rows);  then what `skew` needs;
-
-and last, for each of the row's `slots`, three rows: ∂f/∂φ, ∂²f/∂η∂φ and ∂³f/∂η²∂φ, where φ is the
-parameter that the slot names for that row. Only families with L = 1 have extra parameters.
-
-    skew(out, leverage, result, first, last)
-
-sets `result` (L, n) to ½ ∂/∂η of Σ_ab C_ab ∂²f/∂η_a∂η_b, with C in `leverage`, packed as above.
-"""
+"""What a family tells the rest of mixsift. Nothing outside this package asks which family it has."""
 
 import copy
-import functools
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numba import types
 
-from mixsift.compiled import by_address, caller, entry
-from mixsift.data.frames import Labels
-from mixsift.errors import MixsiftError, listing
-
-_MATRIX = types.float64[:, ::1]
-ROWS = types.int64(_MATRIX, _MATRIX, types.float64[::1], _MATRIX, types.int64, types.int64)
-SKEW = types.int64(_MATRIX, _MATRIX, _MATRIX, types.int64, types.int64)
-call_rows, call_skew = caller(ROWS), caller(SKEW)
-_COMPILING = threading.Lock()
-
-
-class Response(NamedTuple):
-    """The response on the rows used, with the user's choices about it."""
-
-    name: str
-    values: np.ndarray | Labels
-    weights: np.ndarray | None = None
-    positions: np.ndarray | None = None
-    """Where each row is in the user's table, for messages."""
-    event: Any = None
-    reference: Any = None
-
-    def row(self, bad: np.ndarray) -> str:
-        """The first row in the mask `bad`, as the user counts rows."""
-        first = int(np.flatnonzero(bad)[0])
-        return f"row {(first if self.positions is None else self.positions[first]) + 1}"
-
-    def numbers(self, family: str) -> np.ndarray:
-        """The response as one number a row."""
-        if isinstance(self.values, Labels):
-            if self.values.levels == ("FALSE", "TRUE"):
-                return self.values.codes.astype(float)
-            found = listing(map(repr, self.values.levels), 4)
-            raise MixsiftError(f"A {family} response must be numbers, but {self.name} holds labels: {found}.")
-        if self.values.ndim != 1:
-            raise MixsiftError(f"{self.name} has several columns, which only the binomial family takes.")
-        return self.values
-
-    def frequencies(self) -> np.ndarray:
-        """The weights as counts of identical rows."""
-        if self.weights is None:
-            return np.ones(len(self.values.codes if isinstance(self.values, Labels) else self.values))
-        fractional = ~is_whole(self.weights)
-        if fractional.any():
-            raise MixsiftError(
-                f"Weights for this family count identical rows, so they must be whole numbers; {self.row(fractional)} "
-                f"has {self.weights[fractional][0]:g}. Survey weights are not supported: they give no likelihood, so "
-                "standard errors and information criteria would be wrong."
-            )
-        return np.round(self.weights)
+from mixsift.families.jets import Jet
+from mixsift.families.links import LINKS, Link
+from mixsift.families.response import Response
+from mixsift.families.rows import (
+    NONE,
+    SKEW,
+    KernelShape,
+    Row,
+    Slot,
+    derived_address,
+    kernel_address,
+    run_rows,
+    skew_from_thirds,
+)
 
 
 class Constraints(NamedTuple):
     """The moves that never lower the likelihood, from which separation is found.
 
-    Constraint j asks that `on_eta[j]` · Δη[row[j]] + `on_extra[j]` · Δφ is at least 0, or is 0 where `exact`.
+    Constraint j asks that `on_eta[j]` · Δη[row[j]] + `on_extra[j]` · Δthresholds is at least 0, or is 0 where `exact`.
     """
 
     row: np.ndarray
@@ -90,54 +34,148 @@ class Constraints(NamedTuple):
     on_extra: np.ndarray
     exact: np.ndarray
 
+    def pinning(self, channel: int, n: int) -> "Constraints":
+        """With the further constraints that `channel` moves in none of the n rows."""
+        on_eta = np.tile(np.arange(self.on_eta.shape[1]) == channel, (n, 1))
+        more = np.arange(n), on_eta, np.zeros((n, self.on_extra.shape[1])), np.ones(n, bool)
+        return Constraints(*(np.concatenate(pair) for pair in zip(self, more, strict=True)))
+
+
+class Extra(NamedTuple):
+    """One of a family's own parameters."""
+
+    name: str
+    role: str
+    """`threshold`, which is on the scale of the linear predictor; or `scale`, which is positive."""
+    boundary: str = ""
+    """What it means that the kernel's φ is zero, where that is a boundary."""
+    has_posterior_mean: bool = True
+
+
+class Channels(NamedTuple):
+    """The linear predictors of the mean, whose `part` is empty, or of one sub-model. They share their columns."""
+
+    part: str
+    labels: tuple[str, ...] = ("",)
+    has_intercept: bool = True
+    shifts: tuple[tuple[int, ...], ...] = ()
+    """For each channel, the thresholds that stand in for its intercept: a constant in it lowers them."""
+
+
+class Normal(NamedTuple):
+    """A response that is a linear mixed model's on some scale, and can therefore be fitted exactly."""
+
+    values: np.ndarray
+    precisions: np.ndarray
+    log_jacobian: float
+    back: Callable[[np.ndarray], np.ndarray]
+    """From that scale to the response's."""
+
 
 class Family(ABC):
-    """A likelihood bound to a response.
+    """A likelihood bound to a response. `rows.py` gives the convention of its kernel.
 
-    `y` is the response as numbers or category codes, and `frequencies` counts each row.
-    `extra` always means the extra parameters as users see them, and `phi` as the kernel does.
-    `mean` serves any rows. `variance` and `sample` are of one observation in each fitted
-    row, with the row's precision or trials; where a family has neither, they serve any rows too.
+    `y` is the response as numbers or category codes, and `frequencies` counts each row. `eta` has a first axis of
+    all the channels. `extra` means the extra parameters as users see them, and `phi` as the kernel does.
+    `mean` serves any rows. `variance` and `sample` are of one observation in each fitted row, with the row's precision
+    or trials; where a family has neither, they serve any rows too.
     """
 
     kind: ClassVar[str]
     links: ClassVar[tuple[str, ...]]
-    measure: str = "probability"
-    """What the likelihood is of. Only families with one measure can be ranked together."""
-    has_intercept: ClassVar[bool] = True
-    """False where the extra parameters stand in for the intercept."""
-    boundary: ClassVar[str] = ""
-    """What it means that the one extra parameter is at φ = 0, where that is a boundary."""
-    limit: ClassVar[str] = ""
-    """The family that it then equals."""
+    sub_models: ClassVar[tuple[str, ...]] = ()
+    """The sub-models that it can take, in the order of their channels."""
+    options: ClassVar[tuple[str, ...]] = ()
+    """Which of `event` and `reference` it takes."""
+    sets: ClassVar[tuple[str, ...]] = ()
+    """The names, such as `count`, that stand for it among others."""
+    discrete: ClassVar[bool] = True
     categorical: ClassVar[bool] = False
     """Whether `mean` is the probability of each of `levels`, and not one number."""
+    gives_probabilities: ClassVar[bool] = False
+    """Whether `mean` is of events or categories, for which a prediction interval says nothing."""
+    weights_are_precisions: ClassVar[bool] = False
+    reml_by_default: ClassVar[bool] = False
+    limit: ClassVar[str] = ""
+    """The family that it equals at its boundary."""
+    dispersed_as: ClassVar[str] = ""
+    """The family that it is tested against for over-dispersion."""
 
     y: np.ndarray
     frequencies: np.ndarray
+    precisions: np.ndarray | None = None
+    """The weights, where they divide the variance."""
+    packed: np.ndarray
+    """The kernel's `response`."""
     levels: tuple[str, ...] = ()
-    logits: tuple[str, ...] = ("",)
-    """The names of the linear predictors."""
-    extra_names: tuple[str, ...] = ()
     description: str = ""
     """What is modelled, such as the event or the reference category, for the summary."""
+    parts: tuple[str, ...] = ()
+    """The sub-models that this copy has."""
+    curved_parts: tuple[str, ...] = ()
+    unit: float = 1.0
+    """The size of a large change in the mean's linear predictor."""
+    kernel_unit: float = 1.0
+    """What the kernel multiplies the mean's linear predictor by."""
 
     def __init__(self, response: Response, link: str) -> None:
         self.response, self.link = response, link
+
+    # Traits
 
     @property
     def name(self) -> str:
         return f"{self.kind}({self.link})" if len(self.links) > 1 else self.kind
 
-    @abstractmethod
-    def log_density(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        """Each row's log-likelihood, (n,), with its weight and every constant, for `eta` (L, n)."""
+    @property
+    def mean_link(self) -> Link:
+        return LINKS[self.link]
 
-    def on_rows(self, rows: np.ndarray) -> Self:
-        """The family on these of its rows, which may repeat. Each of its arrays has the rows as its last axis."""
-        other = copy.copy(self)
-        vars(other).update({name: each[..., rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)})
-        return other
+    @property
+    def measure(self) -> str:
+        """What the likelihood is of. Only families with one measure can be ranked together."""
+        if self.discrete:
+            return "probability"
+        return "density with weights as precisions" if self.precisions is not None else "density"
+
+    @property
+    def extras(self) -> tuple[Extra, ...]:
+        """Thresholds come first."""
+        return ()
+
+    @property
+    def extra_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.extras)
+
+    @property
+    def n_thresholds(self) -> int:
+        return sum(each.role == "threshold" for each in self.extras)
+
+    @property
+    def channels(self) -> tuple[Channels, ...]:
+        return tuple(Channels(part) for part in ("", *self.parts))
+
+    @property
+    def logits(self) -> tuple[str, ...]:
+        """The labels of the mean's channels."""
+        return self.channels[0].labels
+
+    @property
+    def n_channels(self) -> int:
+        return sum(len(each.labels) for each in self.channels)
+
+    @property
+    def normal(self) -> Normal | None:
+        return None
+
+    @property
+    def laplace_is_exact(self) -> bool:
+        return False
+
+    @property
+    def mean_is_inverse_link(self) -> bool:
+        """Whether the mean depends on the first channel alone."""
+        return not self.categorical
 
     @property
     def observations(self) -> np.ndarray:
@@ -145,11 +183,53 @@ class Family(ABC):
         return self.frequencies
 
     @property
+    def informative_observations(self) -> float:
+        """How many observations can shape a curve: for categories, those outside the commonest."""
+        return float(self.frequencies.sum())
+
+    @property
     def observed(self) -> np.ndarray:
         """The response on the scale of `mean`, (K, n)."""
-        if self.categorical:
-            return np.asarray(self.y == np.arange(len(self.levels))[:, None], float)
         return self.y[None]
+
+    # Copies
+
+    def modelling(self, parts: Collection[str], random: Collection[str]) -> Self:
+        """The family with these sub-models, of which those in `random` have random terms."""
+        other = copy.copy(self)
+        other.parts = tuple(part for part in self.sub_models if part in parts)
+        last = max((other.parts.index(part) for part in random), default=-1)
+        other.curved_parts = other.parts[: last + 1]
+        return other
+
+    def in_own_unit(self) -> Self:
+        """The family whose kernel takes the mean's linear predictor in multiples of `unit`."""
+        other = copy.copy(self)
+        if self.unit != 1:
+            other.kernel_unit, other.packed = self.unit, np.vstack([self.packed, np.full(len(self.y), self.unit)])
+        return other
+
+    def on_rows(self, rows: np.ndarray) -> Self:
+        """The family on these of its rows, which may repeat. Each of its arrays has the rows as its last axis."""
+        other = copy.copy(self)
+        vars(other).update({name: each[..., rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)})
+        return other
+
+    def with_precisions(self, precisions: np.ndarray) -> Self:
+        """The family for new rows with these precisions."""
+        other = copy.copy(self)
+        other.precisions = precisions if self.weights_are_precisions else None
+        return other
+
+    def with_response(self, y: np.ndarray) -> Self:
+        """The family bound to a `sample`, in which each row is one observation."""
+        return type(self)(Response(self.response.name, y.astype(float), self.precisions), self.link)
+
+    def as_given(self, y: np.ndarray) -> Any:
+        """A `sample` in the form that the response has in the data."""
+        return y
+
+    # The distribution
 
     @abstractmethod
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
@@ -164,29 +244,41 @@ class Family(ABC):
         """A random `y`, (..., n), for `eta` (L, ..., n)."""
 
     @abstractmethod
-    def quantile_residuals(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Residuals, (n,), that are standard normal if the model is right."""
+    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """P(Y < y) and P(Y > y) in each fitted row."""
 
-
-class CompiledFamily(Family):
-    """A family that the Laplace and quadrature solvers fit through its row kernel."""
-
-    packed: np.ndarray
-    """The kernel's `response`."""
-    slots: np.ndarray
-    """(slots, n): which extra parameter each of a row's slots is."""
-
-    @abstractmethod
-    def row_kernel(self) -> int:
-        """The address of `rows`."""
-
-    def skew_kernel(self) -> int:
-        return kernel_address(_scalar_skew, SKEW)
+    def log_density(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """Each row's log-likelihood, (n,), with its weight and every constant."""
+        return np.asarray(self.constants() - self.derivatives(eta, self.to_phi(extra))[0])
 
     @property
-    def n_derivatives(self) -> int:
-        """How many rows `out` has."""
-        return 4 + 3 * len(self.slots)
+    def latent_variance_needs_mean(self) -> bool:
+        return self.mean_link.variance is None
+
+    def latent_variance(self, eta: np.ndarray, extra: np.ndarray) -> float:
+        """The variance of one observation about the mean's linear predictor, averaged over the rows.
+
+        Under a log link it is that of a log-normal variable with the family's mean and variance.
+        """
+        if self.mean_link.variance is not None:
+            return self.mean_link.variance
+        with np.errstate(all="ignore"):
+            relative = np.log1p(self.variance(eta, extra) / self.mean(eta, extra) ** 2)
+        return float(np.average(relative[0], weights=self.frequencies))
+
+    def at_limit(self, eta: np.ndarray, extra: np.ndarray) -> str:
+        """What it means that a sub-model has run to a limit in some rows, if it has.
+
+        Raises:
+            MixsiftError: If the parameters give no distribution in some row.
+        """
+        return ""
+
+    # The kernel
+
+    def loss(self, row: Row) -> Jet:
+        """The row's weighted negative log-likelihood, less `constants`. A family may write `row_kernel` instead."""
+        raise NotImplementedError
 
     @abstractmethod
     def constants(self) -> np.ndarray:
@@ -196,8 +288,22 @@ class CompiledFamily(Family):
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         """A rough η (L, n) read off the response, and a first φ."""
 
-    @abstractmethod
-    def constraints(self) -> Constraints: ...
+    def constraints(self) -> Constraints:
+        """By default every row pins every channel, and nothing can be separated."""
+        n, size = len(self.y), self.n_channels
+        on_eta = np.tile(np.eye(size), (n, 1))
+        return Constraints(np.arange(n).repeat(size), on_eta, np.zeros((n * size, 0)), np.ones(n * size, bool))
+
+    def prior_scales(self, offset: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+        """From the response alone, for default priors: each channel's centre, their spread, and the size of φ."""
+        eta, phi = self.start()
+        shift = np.average(offset, weights=self.frequencies)
+        phi[: self.n_thresholds] += shift
+        return np.average(eta, axis=1, weights=self.frequencies) - shift, 1.0, phi
+
+    def embedded(self, nested: "Family", extra: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
+        """The constants of new sub-models, and the `extra`, that make it equal a `nested` family with these `extra`."""
+        return {}, extra
 
     def to_extra(self, phi: np.ndarray) -> np.ndarray:
         return phi
@@ -205,87 +311,56 @@ class CompiledFamily(Family):
     def to_phi(self, extra: np.ndarray) -> np.ndarray:
         return extra
 
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return ()
+
+    @property
+    def n_curved(self) -> int:
+        return len(self.logits) + len(self.curved_parts)
+
+    @property
+    def shape(self) -> KernelShape:
+        return KernelShape(len(self.packed), self.n_curved, self.slots)
+
+    @property
+    def n_derivatives(self) -> int:
+        """How many rows `out` has."""
+        return len(self.shape.outputs)
+
+    @property
+    def kernel_variant(self) -> tuple[Any, ...]:
+        """All that `loss` reads from the family."""
+        return self.link, self.parts, self.kernel_unit != 1
+
+    def row_kernel(self) -> int:
+        """The address of `rows`."""
+        return derived_address(self._scaled_loss, self.shape, type(self), self.kernel_variant)
+
+    def _scaled_loss(self, row: Row) -> Jet:
+        if self.kernel_unit == 1:
+            return self.loss(row)
+        return self.loss(Row(row.response[:-1], [row.eta[0] * row.response[-1], *row.eta[1:]], row.slots))
+
+    def skew_kernel(self) -> int:
+        return kernel_address(skew_from_thirds, SKEW)
+
     def derivatives(self, eta: np.ndarray, phi: np.ndarray, packed: np.ndarray | None = None) -> np.ndarray:
         """The kernel's `out` for all rows, of this response or of `packed`."""
         arrays = [np.require(each, float, ["C", "W"]) for each in (eta, self.packed if packed is None else packed, phi)]
         out = np.empty((self.n_derivatives, eta.shape[1]))
-        _run_rows(self.row_kernel(), *arrays, out)
+        run_rows(self.row_kernel(), *arrays, out)
         return out
 
-    def log_density(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        return np.asarray(self.constants() - self.derivatives(eta, self.to_phi(extra))[0])
+    def curvatures(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of each row's loss: g (R, n), W (R, R, n), and ∂g/∂slot (slots, R, n)."""
+        out, size = self.derivatives(eta, self.to_phi(extra)), self.n_curved
+        high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
+        height = 1 + size + size * (size + 1) // 2
+        by_slot = out[len(out) - len(self.slots) * height :].reshape(len(self.slots), height, out.shape[1])
+        return out[1 : 1 + size], out[1 + size + high * (high + 1) // 2 + low], by_slot[:, 1 : 1 + size]
 
-    @abstractmethod
-    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """P(Y < y) and P(Y > y) in each fitted row."""
-
-    def quantile_residuals(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Dunn and Smyth's residuals, (n,), each from its smaller tail so that outliers keep their size."""
-        from scipy.special import ndtri
-
-        below, above = self.tails(eta, extra)
-        at, share = np.exp(self.log_density(eta, extra) / self.frequencies), rng.random(len(self.y))
-        below, above = below + share * at, above + (1 - share) * at
-        size = ndtri(np.clip(np.minimum(below, above), np.finfo(float).tiny, 0.5))
-        return np.where(below < above, size, -size)
-
-    def kernel_value(self, eta: np.ndarray, extra: np.ndarray, response: tuple[float, ...]) -> np.ndarray:
-        """e^-f, (...), for `eta` (L, ...), where every row has the packed `response`."""
-        flat = eta.reshape(len(eta), -1)
-        packed = np.repeat(np.array(response, float)[:, None], flat.shape[1], axis=1)
-        return np.exp(-self.derivatives(flat, self.to_phi(extra), packed)[0]).reshape(eta.shape[1:])
-
-
-class Categorical(CompiledFamily):
-    """A family whose `y` is a category's code, and whose kernel reads that code and a weight."""
-
-    categorical = True
-
-    def constants(self) -> np.ndarray:
-        return np.zeros(len(self.y))
-
-    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        return np.array([self.kernel_value(eta, extra, (code, 1)) for code in range(len(self.levels))])
-
-    def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        chances = self.mean(eta, extra)
-        return np.asarray(chances * (1 - chances))
-
-    def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return np.asarray((self.mean(eta, extra).cumsum(axis=0)[:-1] < rng.random(eta.shape[1:])).sum(axis=0))
-
-    def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances, codes = self.mean(eta, extra), np.arange(len(self.levels))[:, None]
-        return (chances * (codes < self.y)).sum(axis=0), (chances * (codes > self.y)).sum(axis=0)
-
-
-def is_whole(values: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(values - np.round(values)) <= 1e-7)
-
-
-def require_variation(name: str, values: np.ndarray) -> None:
-    if values.min() == values.max():
-        raise MixsiftError(f"The response {name} is constant on the rows used, so there is nothing to model.")
-
-
-@functools.cache
-def _compiled(source: Callable[..., Any], signature: Any, link: int | None) -> Any:
-    return by_address(source, signature) if link is None else by_address(source(link), signature, link)
-
-
-def kernel_address(source: Callable[..., Any], signature: Any = ROWS, link: int | None = None) -> int:
-    """The address of the kernel `source`, or of the kernel `source(link)` returns, compiled on first use."""
-    with _COMPILING:
-        return int(_compiled(source, signature, link).address)
-
-
-def _scalar_skew(out: Any, leverage: Any, result: Any, first: int, last: int) -> int:
-    third, weight, target = out[3, first:last], leverage[0, first:last], result[0, first:last]
-    for i in range(len(target)):
-        target[i] = 0.5 * third[i] * weight[i]
-    return 0
-
-
-@entry
-def _run_rows(address: int, eta: Any, response: Any, phi: Any, out: Any) -> None:
-    call_rows(address, (eta, response, phi, out, 0, eta.shape[1]))
+    def slot_indices(self) -> np.ndarray:
+        """(slots, n): each row's j in each slot."""
+        rows = [np.zeros(len(self.y)) if each.index_row == NONE else self.packed[each.index_row] for each in self.slots]
+        return np.array(rows, np.int32).reshape(len(rows), len(self.y))

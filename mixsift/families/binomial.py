@@ -1,22 +1,26 @@
 """The binomial family: two-valued outcomes, `cbind(events, non-events)` and proportions with trials."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from mixsift.compiled import span
 from mixsift.data.frames import Labels, label, labels
 from mixsift.errors import MixsiftError, listing, unknown
-from mixsift.families.base import CompiledFamily, Constraints, Response, is_whole, kernel_address
-from mixsift.families.links import LINKS, log_tail
+from mixsift.families.base import Constraints, Family
+from mixsift.families.categorical import as_labelled
+from mixsift.families.jets import Jet
+from mixsift.families.links import DISTRIBUTIONS, log_tail
+from mixsift.families.response import Response, is_whole
+from mixsift.families.rows import Row
 
 
-class Binomial(CompiledFamily):
+class Binomial(Family):
     """y events in `trials`, each with probability F(η)."""
 
     kind = "binomial"
-    links = tuple(LINKS)
+    links = DISTRIBUTIONS
+    options = ("event",)
+    gives_probabilities = True
 
     def __init__(self, response: Response, link: str) -> None:
         super().__init__(response, link)
@@ -32,10 +36,7 @@ class Binomial(CompiledFamily):
                 f"event= is for a response with two values; in {response.name} the first column is the event."
             )
         self._binary = bool((self.trials == 1).all())
-        if not self._binary:
-            self.measure = "probability of a number of events"
         self.packed = np.array([self.y, self.trials - self.y]) * self.frequencies
-        self.slots = np.empty((0, len(self.y)), np.int32)
         if not self.packed.any(axis=1).all():
             raise MixsiftError(f"The response {response.name} is constant: either all trials are events or none is.")
 
@@ -86,8 +87,32 @@ class Binomial(CompiledFamily):
         self.trials, self.frequencies = np.ones(len(self.y)), self.response.frequencies()
         self.description = f"the event is {name} = {chosen}"
 
-    def row_kernel(self) -> int:
-        return kernel_address(_binary_rows if self._binary else _count_rows, link=LINKS[self.link].code)
+    @property
+    def measure(self) -> str:
+        return "probability" if self._binary else "probability of a number of events"
+
+    @property
+    def informative_observations(self) -> float:
+        return float(self.packed.sum(axis=1).min())
+
+    def with_response(self, y: np.ndarray) -> Self:
+        return type(self)(Response(self.response.name, np.column_stack([y, self.trials - y]).astype(float)), self.link)
+
+    def as_given(self, y: np.ndarray) -> Any:
+        if self.levels:
+            return as_labelled(y, self.levels, self.response)
+        return y / self.trials if np.asarray(self.response.values).ndim == 1 else y
+
+    @property
+    def kernel_variant(self) -> tuple[Any, ...]:
+        return *super().kernel_variant, self._binary
+
+    def loss(self, row: Row) -> Jet:
+        """-a log F(η) - b log(1 - F(η)), where `response` is the weighted events a and non-events b."""
+        (events, misses), (eta,), link = row.response, row.eta, self.mean_link.code
+        if self._binary:
+            return eta.through(log_tail, link, misses > 0) * -(events + misses)
+        return -events * eta.through(log_tail, link, False) - misses * eta.through(log_tail, link, True)
 
     def constants(self) -> np.ndarray:
         if self._binary:
@@ -98,7 +123,7 @@ class Binomial(CompiledFamily):
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         """One step of iteratively reweighted least squares from the overall rate."""
-        quantile, rate = LINKS[self.link].quantile, self.packed[0].sum() / self.packed.sum()
+        quantile, rate = self.mean_link.function, self.packed[0].sum() / self.packed.sum()
         if not self._binary:
             return quantile((self.y + rate) / (self.trials + 1))[None], np.empty(0)
         step = 1e-3 * min(rate, 1 - rate)
@@ -120,11 +145,15 @@ class Binomial(CompiledFamily):
 
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """The probability of the event."""
-        return self.kernel_value(eta, extra, (1, 0))[None]
+        return self._chance(eta, (1, 0))[None]
 
     def _miss(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """1 - `mean`, with all its digits."""
-        return self.kernel_value(eta, extra, (0, 1))
+        return self._chance(eta, (0, 1))
+
+    def _chance(self, eta: np.ndarray, counts: tuple[int, int]) -> np.ndarray:
+        packed = np.repeat(np.array(counts, float)[:, None], eta[0].size, axis=1)
+        return np.exp(-self.derivatives(eta.reshape(1, -1), np.empty(0), packed)[0]).reshape(eta.shape[1:])
 
     def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return np.asarray(self.mean(eta, extra) * self._miss(eta, extra) / self.trials)
@@ -153,28 +182,3 @@ def named_level(given: object, levels: tuple[str, ...]) -> str:
         if spelling in levels:
             return str(spelling)
     raise unknown("level of the response called", name, levels)
-
-
-def _binary_rows(link: int) -> Callable[..., int]:
-    def rows(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
-        """f = -w log F(η) for an event and -w log(1 - F(η)) otherwise; `response` is w y and w (1 - y)."""
-        for i in span(first, last):
-            weight = -(response[0, i] + response[1, i])
-            value, d1, d2, d3 = log_tail(link, eta[0, i], response[0, i] == 0.0)
-            out[0, i], out[1, i], out[2, i], out[3, i] = weight * value, weight * d1, weight * d2, weight * d3
-        return 0
-
-    return rows
-
-
-def _count_rows(link: int) -> Callable[..., int]:
-    def counts(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
-        """f = -a log F(η) - b log(1 - F(η)), where `response` is the events a and the non-events b."""
-        for i in span(first, last):
-            a, b = response[0, i], response[1, i]
-            lower, upper = log_tail(link, eta[0, i], False), log_tail(link, eta[0, i], True)
-            out[0, i], out[1, i] = -a * lower[0] - b * upper[0], -a * lower[1] - b * upper[1]
-            out[2, i], out[3, i] = -a * lower[2] - b * upper[2], -a * lower[3] - b * upper[3]
-        return 0
-
-    return counts

@@ -1,5 +1,6 @@
 """From the user's `family=` to families bound to the response."""
 
+import pkgutil
 import re
 from collections.abc import Sequence
 
@@ -7,27 +8,26 @@ import numpy as np
 
 from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError, unknown
-from mixsift.families.base import Family, Response, require_variation
-from mixsift.families.binomial import Binomial, is_proportion
-from mixsift.families.gaussian import Gaussian
-from mixsift.families.generalised_poisson import GeneralisedPoisson
-from mixsift.families.multinomial import Multinomial
-from mixsift.families.negative_binomial import NegativeBinomial, NegativeBinomial1
-from mixsift.families.ordinal import Ordinal
-from mixsift.families.poisson import Poisson
+from mixsift.families.base import Family
+from mixsift.families.binomial import is_proportion
+from mixsift.families.response import Response, require_variation
 
-_CLASSES: tuple[type[Family], ...] = (
-    Gaussian,
-    Binomial,
-    Ordinal,
-    Multinomial,
-    Poisson,
-    NegativeBinomial,
-    NegativeBinomial1,
-    GeneralisedPoisson,
-)
+_CLASSES: list[type[Family]] = [
+    pkgutil.resolve_name(f"{__package__}.{home}")
+    for home in (
+        "gaussian:Gaussian",
+        "binomial:Binomial",
+        "ordinal:Ordinal",
+        "multinomial:Multinomial",
+        "poisson:Poisson",
+        "negative_binomial:NegativeBinomial",
+        "negative_binomial:NegativeBinomial1",
+        "generalised_poisson:GeneralisedPoisson",
+        "lognormal:Lognormal",
+    )
+]
 FAMILIES = {family.kind: family for family in _CLASSES}
-_COUNTS = [kind for kind, family in FAMILIES.items() if issubclass(family, Poisson)]
+_COUNTS = [kind for kind, family in FAMILIES.items() if "count" in family.sets]
 
 
 def bind(wanted: str | Sequence[str], response: Response, *, search: bool) -> dict[str, Family]:
@@ -46,8 +46,9 @@ def bind(wanted: str | Sequence[str], response: Response, *, search: bool) -> di
             f"{families[0].name} gives a {families[0].measure} and {other.name} a {other.measure}, so their "
             "likelihoods cannot be ranked against each other."
         )
-    for option, kind in (("event", "binomial"), ("reference", "multinomial")):
-        if getattr(response, option) is not None and all(each.kind != kind for each in families):
+    for option in ("event", "reference"):
+        if getattr(response, option) is not None and all(option not in each.options for each in families):
+            kind = next(kind for kind, each in FAMILIES.items() if option in each.options)
             raise MixsiftError(f"{option}= applies to the {kind} family, but the family is {families[0].name}.")
     return {family.name: family for family in families}
 

@@ -1,12 +1,11 @@
 """Consul's generalised Poisson. It stops at the Poisson limit: below it the formula does not sum to 1."""
 
-from typing import Any
+import math
 
 import numpy as np
 
-from mixsift.compiled import span
-from mixsift.families.base import kernel_address
-from mixsift.families.elementary import choose, exp, log, log_near_one
+from mixsift.families import jets
+from mixsift.families.jets import Jet
 from mixsift.families.poisson import Overdispersed, half_deviance, poisson_counts, saturated_log_density
 
 _TERMS_AT_ONCE = 200_000
@@ -18,8 +17,19 @@ class GeneralisedPoisson(Overdispersed):
     kind = "genpoisson"
     description = "the variance is mean * dispersion"
 
-    def row_kernel(self) -> int:
-        return kernel_address(_rows)
+    sub_models = ()
+    """`disp()` could take the dispersion below 1."""
+    power = 2
+
+    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet) -> Jet:
+        """P(y) = t s^(y-1) e^-s / y!, with c = 1 / (1 + α), t = c μ and s = t + (1 - c) y."""
+        (y, weight, _), mean, c = response, jets.exp(jets.clip(eta, 300)), 1 / (1 + square)
+        t, over_y = c * mean, 1 / jets.where(y > 0, y, 1)
+        s = t + square * c * y
+        log_ratio = jets.log(s * over_y, c * (mean - y) * over_y)
+        value = jets.where(y > 0, half_deviance(y, s, log_ratio) - jets.log(t / s), t)
+        spare = (s - y + 1) / s
+        return jets.with_slopes(value, (t * spare - 1, eta), ((mean - y) * spare * c - 1, jets.log(c))) * weight
 
     def to_extra(self, phi: np.ndarray) -> np.ndarray:
         return (1 + phi**2) ** 2
@@ -27,8 +37,8 @@ class GeneralisedPoisson(Overdispersed):
     def to_phi(self, extra: np.ndarray) -> np.ndarray:
         return np.sqrt(np.maximum(np.sqrt(extra) - 1, 0))
 
-    def _first_phi(self) -> np.ndarray:
-        return self.to_phi(np.array([1.3 + 0.25 * self.y.mean()]))
+    def _first_phi(self) -> float:
+        return math.sqrt(math.sqrt(1.3 + 0.25 * self.y.mean()) - 1)
 
     def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return np.asarray(self.mean(eta, extra) * extra[0])
@@ -60,22 +70,3 @@ class GeneralisedPoisson(Overdispersed):
             below[rows] += (chances * (counts < last[rows, None])).sum(axis=1)
             first[rows] += width
         return below, np.maximum(1 - below - np.exp(self.log_density(eta, extra) / self.frequencies), 0)
-
-
-def _rows(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
-    """P(y) = t s^(y-1) e^-s / y!, with c = 1 / (1 + φ²), t = c μ and s = t + (1 - c) y; a is t / s."""
-    c = 1.0 / (1.0 + phi[0] * phi[0])
-    rest, chain = phi[0] * phi[0] * c, -2.0 * phi[0] * c * c
-    for i in span(first, last):
-        y, w = response[0, i], response[1, i]
-        mean = exp(choose(eta[0, i] < -300.0, -300.0, eta[0, i]))
-        t = c * mean
-        s = t + rest * y
-        over_s, over_y = 1.0 / s, 1.0 / choose(y > 0.0, y, 1.0)
-        a, b = t * over_s, rest * y * over_s
-        bend, a_by_c = (y - 1.0) * a * b, (y - 1.0) * (mean * over_s) * (y * over_s)
-        out[0, i] = w * (half_deviance(y, s, log_near_one(s * over_y, c * (mean - y) * over_y)) - log(a))
-        out[1, i], out[2, i], out[3, i] = w * (t - y * a - b), w * (t - bend), w * (t - bend * (b - a))
-        out[4, i] = w * chain * ((mean - y) * (s - y + 1.0) * over_s - 1.0 / c)
-        out[5, i], out[6, i] = w * chain * (mean - a_by_c), w * chain * (mean - a_by_c * (b - a))
-    return 0

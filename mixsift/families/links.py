@@ -1,7 +1,8 @@
-"""The links of binomial and ordinal models, each a distribution F given by the logs of its two tails."""
+"""The links. That of a probability is a distribution F, which kernels know by the logs of its two tails."""
 
 import math
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,29 +23,57 @@ Tail = tuple[float, float, float, float]
 LOGIT, PROBIT, CLOGLOG = range(3)
 
 
+class Support(NamedTuple):
+    """The range of a mean, as a map onto all numbers and its inverse. Intervals are symmetric after the map."""
+
+    unbounded: Callable[[Any], Any]
+    back: Callable[[Any], Any]
+    slope: Callable[[Any], Any]
+    """Of `unbounded`."""
+
+
 class Link(NamedTuple):
-    code: int
-    quantile: Callable[[Any], Any]
-    """The inverse of F, on arrays."""
-    variance: float
+    function: Callable[[Any], Any]
+    """From the mean to the linear predictor, on arrays."""
+    support: Support
+    ratio: str = ""
+    """What the exponential of a coefficient is called, if it means anything."""
+    variance: float | None = None
     """The variance of F: the residual variance on the latent scale."""
+    code: int | None = None
+    """How `log_tail` knows F."""
+    normal_shift: float | None = None
+    """c such that the mean over η ~ N(m, v) is the mean at m + c v, if there is one."""
 
 
-def _probit(p: Any) -> Any:
-    from scipy.special import ndtri
+def _special(name: str) -> Callable[[Any], Any]:
+    """A function of scipy.special, which is slow to import."""
+    return lambda x: getattr(import_module("scipy.special"), name)(x)
 
-    return ndtri(p)
+
+def _inside(share: Any) -> Any:
+    return np.clip(share, 1e-300, 1 - 1e-15)
 
 
+def _log_odds(share: Any) -> Any:
+    return np.log(_inside(share) / (1 - _inside(share)))
+
+
+ALL_NUMBERS = Support(np.asarray, np.asarray, np.ones_like)
+POSITIVE = Support(lambda mean: np.log(np.maximum(mean, 1e-300)), np.exp, lambda mean: 1 / np.maximum(mean, 1e-300))
+SHARES = Support(_log_odds, _special("expit"), lambda share: 1 / (_inside(share) * np.maximum(1 - share, 1e-9)))
 LINKS = {
-    "logit": Link(LOGIT, lambda p: np.log(p / (1 - p)), math.pi**2 / 3),
-    "probit": Link(PROBIT, _probit, 1.0),
-    "cloglog": Link(CLOGLOG, lambda p: np.log(-np.log1p(-p)), math.pi**2 / 6),
+    "identity": Link(np.asarray, ALL_NUMBERS, normal_shift=0.0),
+    "log": Link(np.log, POSITIVE, "ratio", normal_shift=0.5),
+    "logit": Link(_log_odds, SHARES, "odds ratio", math.pi**2 / 3, LOGIT),
+    "probit": Link(_special("ndtri"), SHARES, "", 1.0, PROBIT),
+    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), SHARES, "", math.pi**2 / 6, CLOGLOG),
 }
+DISTRIBUTIONS = tuple(name for name, link in LINKS.items() if link.code is not None)
 
 
 @inlined
-def log_tail(link: int, x: float, upper: bool) -> Tail:
+def log_tail(x: float, link: int, upper: bool) -> Tail:
     """log F(x), or log(1 - F(x)) if `upper`, with its first three derivatives in x."""
     if link == CLOGLOG:
         return _extreme_value(x, upper)

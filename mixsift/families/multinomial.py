@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from mixsift.compiled import span
-from mixsift.families.base import SKEW, Categorical, Constraints, Response, kernel_address
+from mixsift.families.base import Channels, Constraints
 from mixsift.families.binomial import named_level
+from mixsift.families.categorical import Categorical, categories
 from mixsift.families.elementary import choose, exp, log
-from mixsift.families.ordinal import categories
+from mixsift.families.response import Response
+from mixsift.families.rows import SKEW, kernel_address
 
 
 class Multinomial(Categorical):
@@ -16,19 +18,23 @@ class Multinomial(Categorical):
 
     kind = "multinomial"
     links = ("logit",)
+    options = ("reference",)
 
     def __init__(self, response: Response, link: str) -> None:
         super().__init__(response, link)
         found = categories(response, self.kind)
         reference = found.levels[0] if response.reference is None else named_level(response.reference, found.levels)
-        self.logits = tuple(level for level in found.levels if level != reference)
-        self.levels = (reference, *self.logits)
+        self.levels = (reference, *(level for level in found.levels if level != reference))
         self.y, self.frequencies = found.with_levels(self.levels).codes, response.frequencies()
         self.packed = np.array([self.y, self.frequencies], float)
-        self.slots = np.empty((0, len(self.y)), np.int32)
         self.description = f"the reference category is {response.name} = {reference}"
 
+    @property
+    def channels(self) -> tuple[Channels, ...]:
+        return (Channels("", self.levels[1:]),)
+
     def row_kernel(self) -> int:
+        """Written out, so that one kernel serves any number of categories and needs no third derivatives."""
         return kernel_address(_rows)
 
     def skew_kernel(self) -> int:

@@ -1,38 +1,32 @@
 """Cumulative link models for ordered categories."""
 
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from mixsift.compiled import span
-from mixsift.data.frames import Labels, labels
+from mixsift.compiled import inlined
+from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError, listing
-from mixsift.families.base import Categorical, Constraints, Response, kernel_address, require_variation
-from mixsift.families.elementary import choose, exp, expm1, log
-from mixsift.families.links import LINKS, log_tail
+from mixsift.families import elementary, jets
+from mixsift.families.base import Channels, Constraints, Extra
+from mixsift.families.categorical import Categorical, categories
+from mixsift.families.jets import Jet, where
+from mixsift.families.links import DISTRIBUTIONS, log_tail
+from mixsift.families.response import Response
+from mixsift.families.rows import NONE, Row, Slot
 
-_MOST_CATEGORIES = 200
-
-
-def categories(response: Response, family: str) -> Labels:
-    """The response as labels, of which there are at least two."""
-    found = labels(response.values if isinstance(response.values, Labels) else response.numbers(family))
-    require_variation(response.name, found.codes)
-    if len(found.levels) > _MOST_CATEGORIES:
-        raise MixsiftError(
-            f"{response.name} has {len(found.levels):,} values; the limit for {family} is {_MOST_CATEGORIES}."
-        )
-    return found
+_FAR = 700.0
 
 
 class Ordinal(Categorical):
-    """P(Y ≤ j) = F(threshold_j - η)."""
+    """P(Y ≤ j) = F((threshold_j - η - nominal_j) / e^disp).
+
+    The kernel's `response` is the category, the weight, and the numbers of the thresholds above and below it.
+    """
 
     kind = "ordinal"
-    links = tuple(LINKS)
-    has_intercept = False
+    links = DISTRIBUTIONS
+    sub_models = ("disp", "nominal")
 
     def __init__(self, response: Response, link: str) -> None:
         super().__init__(response, link)
@@ -43,58 +37,94 @@ class Ordinal(Categorical):
                 f'categorical, or write ordered({response.name}, levels = c("lowest", ..., "highest")) in the formula.'
             )
         self.y, self.levels, self.frequencies = found.codes, found.levels, response.frequencies()
-        self.extra_names = tuple(f"{low}|{high}" for low, high in pairwise(self.levels))
-        self.packed = np.array([self.y, self.frequencies], float)
-        self.slots = np.clip([self.y, self.y - 1], 0, len(self.levels) - 2).astype(np.int32)
+        self._thresholds = tuple(Extra(f"{low}|{high}", "threshold") for low, high in pairwise(self.levels))
+        self.packed = self._pack(self.y, self.frequencies)
         self.description = f"the order is {' < '.join(self.levels)}"
 
-    def row_kernel(self) -> int:
-        return kernel_address(_rows, link=LINKS[self.link].code)
+    def _pack(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([y, weights, *np.clip([y, y - 1], 0, len(self.levels) - 2)], float)
+
+    @property
+    def extras(self) -> tuple[Extra, ...]:
+        return self._thresholds
+
+    @property
+    def channels(self) -> tuple[Channels, ...]:
+        every = tuple(range(len(self._thresholds)))
+        known = {
+            "": Channels("", has_intercept=False, shifts=(every,)),
+            "disp": Channels("disp", has_intercept=False),
+            "nominal": Channels("nominal", self.extra_names, False, tuple(zip(every))),
+        }
+        return tuple(known[part] for part in ("", *self.parts))
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        nominal = 1 + ("disp" in self.parts) if "nominal" in self.parts else NONE
+        scale = (Slot(channel=1),) if "disp" in self.parts and not self.curved_parts else ()
+        return Slot(0, nominal, 2, -1), Slot(0, nominal, 3, -1), *scale
+
+    def loss(self, row: Row) -> Jet:
+        """-w log(F(a) - F(b)), with a and b the thresholds above and below the category, less η.
+
+        In the tail where the interval lies, with T the log of that tail, u the end nearer the centre and v the other,
+        that is -T(u) - log(1 - e^-Δ), where Δ = T(u) - T(v).
+        """
+        category, weight, index_above, _ = row.response
+        a, b = (threshold - row.eta[0] for threshold in row.slots[:2])
+        if "disp" in self.parts:
+            shrink = jets.exp(-jets.clip([*row.eta[1:], *row.slots[2:]][0], 200))
+            a, b = a * shrink, b * shrink
+        lowest, highest = category < 1, category > index_above
+        upper = highest | ((a + b > 0) & ~lowest)
+        near = where(upper, b, a).through(log_tail, self.mean_link.code, upper)
+        gap = near - where(upper, a, b).through(log_tail, self.mean_link.code, upper)
+        gap = where(lowest | highest | (gap > _FAR), _FAR, gap)
+        return (gap.through(_minus_log_share) - near) * weight
+
+    def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        flat = eta.reshape(len(eta), -1)
+        responses = (
+            self._pack(np.full(flat.shape[1], code), np.ones(flat.shape[1])) for code in range(len(self.levels))
+        )
+        chances = np.exp([-self.derivatives(flat, extra, packed)[0] for packed in responses])
+        if "nominal" in self.parts:
+            chances[:, self._cross(flat, extra)] = np.nan
+        return chances.reshape(-1, *eta.shape[1:])
+
+    def _cross(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        return np.asarray((np.diff(extra[:, None] - eta[-len(extra) :], axis=0) < 0).any(axis=0))
+
+    def latent_variance(self, eta: np.ndarray, extra: np.ndarray) -> float:
+        stretch = np.average(np.exp(2 * eta[1]), weights=self.frequencies) if "disp" in self.parts else 1.0
+        return float(stretch * super().latent_variance(eta, extra))
+
+    def at_limit(self, eta: np.ndarray, extra: np.ndarray) -> str:
+        if "nominal" in self.parts and (crossed := self._cross(eta, extra)).any():
+            raise MixsiftError(
+                f"The thresholds cross in {self.response.row(crossed)}, which gives a category a negative probability. "
+                "Make fewer terms nominal, or use the multinomial family."
+            )
+        return ""
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         shares = np.cumsum(np.bincount(self.y, self.frequencies))[:-1] / self.frequencies.sum()
-        return np.zeros((1, len(self.y))), LINKS[self.link].quantile(shares)
+        return np.zeros((self.n_channels, len(self.y))), self.mean_link.function(shares)
 
     def constraints(self) -> Constraints:
-        below, above = np.flatnonzero(self.y < len(self.extra_names)), np.flatnonzero(self.y > 0)
+        size = len(self._thresholds)
+        below, above = np.flatnonzero(self.y < size), np.flatnonzero(self.y > 0)
         sign = np.r_[np.ones(len(below)), -np.ones(len(above))][:, None]
-        thresholds = np.eye(len(self.extra_names))[np.r_[self.y[below], self.y[above] - 1]]
-        return Constraints(np.r_[below, above], -sign, sign * thresholds, np.zeros(len(sign), bool))
+        thresholds = sign * np.eye(size)[np.r_[self.y[below], self.y[above] - 1]]
+        on_eta = np.hstack([-sign, *({"disp": 0 * sign, "nominal": -thresholds}[part] for part in self.parts)])
+        found = Constraints(np.r_[below, above], on_eta, thresholds, np.zeros(len(sign), bool))
+        return found.pinning(1, len(self.y)) if "disp" in self.parts else found
 
 
-def _rows(link: int) -> Callable[..., int]:
-    def rows(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
-        """f = -w log(F(a) - F(b)), with a and b the thresholds above and below the category, less η.
-
-        In the tail where the interval lies, with T the log of that tail, u the end nearer the centre
-        and v the other: f = -T(u) + m(Δ), where Δ = T(u) - T(v) and m(Δ) = -log(1 - e^-Δ).
-        `response` is the category and w. Slot 0 is the threshold above, and slot 1 the one below.
-        """
-        top = len(phi)
-        for i in range(first, last):
-            category = int(response[0, i])
-            out[4, i], out[7, i] = phi[min(category, top - 1)], phi[max(category - 1, 0)]
-        for i in span(first, last):
-            lowest, highest, w = response[0, i] == 0.0, response[0, i] == top, response[1, i]
-            a, b = out[4, i] - eta[0, i], out[7, i] - eta[0, i]
-            upper = highest | ((a + b > 0.0) & ~lowest)
-            u0, u1, u2, u3 = log_tail(link, choose(upper, b, a), upper)
-            v0, v1, v2, v3 = log_tail(link, choose(upper, a, b), upper)
-            gap = choose(lowest | highest, 700.0, u0 - v0)
-            share = -expm1(-gap)
-            r = choose(gap < 700.0, exp(-gap), 0.0) / share  # `exp` stops short of zero, and v3 can be vast.
-            m1, m2, m3 = -r, r * (1.0 + r), -r * (1.0 + r) * (1.0 + 2.0 * r)
-            g1, g2 = u1 - v1, u2 - v2
-            along = m3 * g1 * g1 + m2 * g2
-            near0, far0 = w * (m1 - 1.0) * u1, -w * m1 * v1
-            near1, far1 = -w * ((m1 - 1.0) * u2 + m2 * g1 * u1), w * (m1 * v2 + m2 * g1 * v1)
-            near2 = w * ((m1 - 1.0) * u3 + 2.0 * m2 * g1 * u2 + along * u1)
-            far2 = -w * (m1 * v3 + 2.0 * m2 * g1 * v2 + along * v1)
-            out[0, i] = choose(gap > 0.0, -w * (u0 + log(share)), np.inf)
-            out[1, i], out[2, i], out[3, i] = -(near0 + far0), -(near1 + far1), -(near2 + far2)
-            out[4, i], out[7, i] = choose(upper, far0, near0), choose(upper, near0, far0)
-            out[5, i], out[8, i] = choose(upper, far1, near1), choose(upper, near1, far1)
-            out[6, i], out[9, i] = choose(upper, far2, near2), choose(upper, near2, far2)
-        return 0
-
-    return rows
+@inlined
+def _minus_log_share(gap: float) -> tuple[float, float, float, float]:
+    """-log(1 - e^-gap), which is infinite where thresholds are out of order."""
+    share = -elementary.expm1(-gap)
+    odds = elementary.choose(gap < _FAR, elementary.exp(-gap), 0.0) / share
+    value = elementary.choose(gap > 0.0, -elementary.log(share), np.inf)
+    return value, -odds, odds * (1.0 + odds), -odds * (1.0 + odds) * (1.0 + 2.0 * odds)

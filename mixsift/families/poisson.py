@@ -1,27 +1,28 @@
 """The Poisson family, and what the over-dispersed count families share with it."""
 
-from typing import Any, ClassVar
+import math
 
 import numpy as np
 
-from mixsift.compiled import inlined, span
 from mixsift.errors import MixsiftError
-from mixsift.families.base import CompiledFamily, Constraints, Response, is_whole, kernel_address, require_variation
-from mixsift.families.elementary import choose, exp
+from mixsift.families import jets
+from mixsift.families.base import Constraints, Extra, Family
+from mixsift.families.dispersed import Dispersed
+from mixsift.families.jets import Jet
+from mixsift.families.links import Link
+from mixsift.families.response import Response, is_whole, require_variation
+from mixsift.families.rows import Row
 
-EXCESS_FLOOR = 1e-18
-"""Keeps the excess variance α = φ² + floor positive at the Poisson limit φ = 0."""
 
-
-class Poisson(CompiledFamily):
+class Counts(Family):
     """Counts with mean e^η.
 
-    Kernels of count families give f as a distance from the saturated Poisson model, so huge counts
-    keep their digits. Their `response` is y, w and log y (0 where y is 0).
+    Their losses are distances from the saturated Poisson model, so huge counts keep their digits. The kernel's
+    `response` is y, the weight and log y (0 where y is 0).
     """
 
-    kind: ClassVar[str] = "poisson"
     links = ("log",)
+    sets = ("count",)
 
     def __init__(self, response: Response, link: str) -> None:
         super().__init__(response, link)
@@ -35,32 +36,50 @@ class Poisson(CompiledFamily):
         require_variation(response.name, counts)
         self.y, self.frequencies = np.round(counts), response.frequencies()
         self.packed = self.pack(self.y, self.frequencies)
-        self.slots = np.zeros((len(self.extra_names), len(counts)), np.int32)
 
     @staticmethod
     def pack(y: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
         return np.array([y, frequencies, np.log(np.maximum(y, 1))])
 
-    def row_kernel(self) -> int:
-        return kernel_address(_rows)
+    @property
+    def mean_link(self) -> Link:
+        return super().mean_link._replace(ratio="rate ratio")
 
     def constants(self) -> np.ndarray:
         return self.frequencies * saturated_log_density(self.y)
 
-    def start(self) -> tuple[np.ndarray, np.ndarray]:
+    def rough_logs(self) -> np.ndarray:
         logs = np.log(self.y + 0.5 * min(self.y.mean(), 1))
-        return (logs + np.log(self.y.mean() / np.exp(logs).mean()))[None], self._first_phi()
+        return np.asarray(logs + np.log(self.y.mean() / np.exp(logs).mean()))
 
-    def _first_phi(self) -> np.ndarray:
-        return np.full(len(self.extra_names), 0.7)
+    def prior_scales(self, offset: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+        shares = self.frequencies / self.frequencies.sum()
+        mean, shift = shares @ self.y, shares @ offset
+        excess = np.full(len(self.extras), shares @ (self.y - mean) ** 2 / mean)
+        centre = math.log(mean / (shares @ np.exp(offset - shift))) - shift
+        return np.array([centre]), 1.0, np.maximum(self.to_phi(excess), 1)
 
     def constraints(self) -> Constraints:
         n = len(self.y)
-        return Constraints(np.arange(n), -np.ones((n, 1)), np.zeros((n, len(self.extra_names))), self.y > 0)
+        found = Constraints(np.arange(n), np.tile(-np.eye(self.n_channels)[0], (n, 1)), np.empty((n, 0)), self.y > 0)
+        return found.pinning(1, n) if "disp" in self.parts else found
 
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return np.exp(eta)
+            return np.exp(eta[:1])
+
+
+class Poisson(Counts):
+    kind = "poisson"
+    dispersed_as = "negbin"
+
+    def loss(self, row: Row) -> Jet:
+        y, weight, log_y = row.response
+        log_ratio = row.eta[0] - log_y
+        return half_deviance(y, jets.where(y > 0, y, 1) * jets.exp(log_ratio), log_ratio) * weight
+
+    def start(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.rough_logs()[None], np.empty(0)
 
     def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return self.mean(eta, extra)
@@ -75,15 +94,17 @@ class Poisson(CompiledFamily):
         return pdtr(np.maximum(self.y - 1, 0), mean) * (self.y > 0), pdtrc(self.y, mean)
 
 
-class Overdispersed(Poisson):
-    """A count family whose variance exceeds the mean by an amount that grows with α = φ².
+class Overdispersed(Counts, Dispersed):
+    """A count family whose variance exceeds the mean by an amount that grows with α, and is Poisson's at α = 0."""
 
-    Squaring makes the Poisson limit, φ = 0, an ordinary point that the optimiser can reach.
-    """
-
-    extra_names = ("dispersion",)
-    boundary = "the counts are not over-dispersed, so the fit is at its Poisson limit"
+    scale = Extra("dispersion", "scale", "the counts are not over-dispersed, so the fit is at its Poisson limit")
     limit = "poisson"
+
+    def first_guess(self) -> tuple[np.ndarray, float]:
+        return self.rough_logs(), self._first_phi()
+
+    def _first_phi(self) -> float:
+        return 0.7
 
 
 def poisson_counts(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -101,16 +122,6 @@ def saturated_log_density(y: np.ndarray) -> np.ndarray:
     return np.where(y < 100, table[np.minimum(y, 99).astype(np.intp)], series)
 
 
-@inlined
-def half_deviance(y: float, mean: float, log_ratio: float) -> float:
+def half_deviance(y: Jet, mean: Jet, log_ratio: Jet) -> Jet:
     """mean - y - y log(mean / y), given that logarithm."""
-    return choose(y > 0.0, (mean - y) - y * log_ratio, mean)
-
-
-def _rows(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
-    for i in span(first, last):
-        y, w, log_ratio = response[0, i], response[1, i], eta[0, i] - response[2, i]
-        mean = choose(y > 0.0, y, 1.0) * exp(log_ratio)
-        out[0, i], out[1, i] = w * half_deviance(y, mean, log_ratio), w * (mean - y)
-        out[2, i], out[3, i] = w * mean, w * mean
-    return 0
+    return (mean - y) - y * log_ratio

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mixsift import limits
 from mixsift.data.frames import Labels
-from mixsift.formulas.nesting import is_nested
+from mixsift.data.grouping import lies_within
 
 
 class Cluster(NamedTuple):
@@ -78,4 +78,4 @@ def crossed(clusters: Iterable[Cluster]) -> Cluster:
 
 
 def _determines(inner: Labels, outer: Labels) -> bool:
-    return len(inner.levels) >= len(outer.levels) and is_nested(inner, outer)
+    return len(inner.levels) >= len(outer.levels) and lies_within(inner, outer)

@@ -1,6 +1,7 @@
 """The rows and columns that the fullest formula and all its candidates share."""
 
 import ast
+import copy
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
@@ -88,6 +89,17 @@ class Design:
         """The columns that the formula reads, on the rows used."""
         return frame_of(self.variables.source, self.index)
 
+    def take(self, rows: np.ndarray, weights: np.ndarray | None, groups: Mapping[Term, Labels]) -> "Design":
+        """The design on some of its rows, which may repeat, with these `weights`, and `groups` in place of its own.
+
+        Bases and factors stay as they were coded, so the column of a level that is not among the rows is aliased.
+        """
+        other = copy.copy(self)
+        other.variables = self.variables.take(rows, self.formula.response, groups)
+        other.n, other.index, other.weights = len(rows), self.index[rows], weights
+        other._examine_rows()
+        return other
+
     def columns(self, terms: tuple[Term, ...]) -> tuple[Column, ...]:
         """The columns of the fixed terms `terms`, without those that earlier ones make redundant."""
         kept = self._kept.get(terms)
@@ -144,7 +156,7 @@ class Design:
             value = self.variables[name]
             if isinstance(value, Labels) and len(value.levels) < 2:
                 raise MixsiftError(f"{name} is {value.levels[0]!r} in every row used, so it cannot be a predictor.")
-        for name in self.formula.offsets:
+        for name in self.formula.every_offset:
             if np.asarray(self.variables[name]).ndim != 1:
                 raise MixsiftError(f"{name} must give one number for each row.")
         for group in self.formula.groups:

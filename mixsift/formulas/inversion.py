@@ -34,7 +34,7 @@ class Inverse(NamedTuple):
     name: str
     steps: tuple[Step, ...] = ()
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
+    def undo(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             return functools.reduce(lambda found, step: step(found), self.steps, values)
 

@@ -7,7 +7,7 @@ call as one opaque variable, so none of the text ever reaches Python's `eval`.
 import functools
 import operator
 import warnings
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
@@ -15,10 +15,11 @@ from formulaic.parser.types import ASTNode, Factor, Operator, OrderedSet, Token
 from formulaic.parser.types import Term as Product
 
 from mixsift import limits
+from mixsift.covariances.choice import COVARIANCES
 from mixsift.errors import MixsiftError
 from mixsift.formulas.expressions import Expression
 from mixsift.formulas.lexemes import Lexeme, as_variable, quoted, spell, split, syntax_error, variable_end
-from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term
+from mixsift.formulas.terms import INTERCEPT, SUB_MODELS, Bar, Formula, Part, Term
 
 _BARS = ("|", "||")
 _OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", *_BARS)
@@ -51,31 +52,36 @@ class _Parser(DefaultFormulaParser):
 _PARSER = _Parser(operator_resolver=_Resolver())
 
 
-def parse(text: str, columns: Iterable[object] | None = None, variable_order: Sequence[str] = ()) -> Formula:
+def parse(
+    text: str, columns: Iterable[object] | None = None, variable_order: Sequence[str] = (), own: Collection[str] = ()
+) -> Formula:
     """The formula that `text` means in R.
 
     `columns` are what `.` stands for. Variables within a term are put in `variable_order`, and then
-    in order of appearance, so that `a:b` and `b:a` are one term.
+    in order of appearance, so that `a:b` and `b:a` are one term. The caller's `own`
+    functions keep their names, even if a sub-model or a covariance has one of them.
     """
     if not isinstance(text, str):
         raise MixsiftError(f"The formula must be text, such as 'y ~ x + (1 | g)', not {type(text).__name__}.")
     response, right = sides(text)
     outcome = Expression.of(as_variable(response))
-    tree = _PARSER.get_ast(text, context={"right side": right})
-    assert tree is not None
-    _limit_depth(tree)
     others = None if columns is None else [str(name) for name in columns if str(name) not in outcome.columns]
-    expansion = _Expansion(text, others, variable_order)
-    terms = expansion.sum(tree, top=True)
-    offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].startswith("offset("))
-    fixed = tuple(term for term in terms if len(term) != 1 or term[0] not in offsets)
-    formula = Formula(outcome.text, fixed, tuple(dict.fromkeys(expansion.bars)), offsets)
+    expansion = _Expansion(text, others, {variable: rank for rank, variable in enumerate(variable_order)}, own)
+    mean = expansion.part(right)
+    formula = Formula(outcome.text, mean.terms, offsets=mean.offsets).changed(
+        bars=_in_order(expansion.bars),
+        parts=tuple(expansion.parts[name] for name in SUB_MODELS if name in expansion.parts),
+    )
     for variable in formula.predictors:
         if variable.startswith("offset("):
             raise MixsiftError(f"{variable} must be added on its own, outside interactions and random terms.")
         if variable == formula.response:
             raise MixsiftError(f"The response {variable} is also a predictor.")
     return formula
+
+
+def _in_order(bars: Iterable[Bar]) -> tuple[Bar, ...]:
+    return tuple(sorted(dict.fromkeys(bars), key=lambda bar: ("", *SUB_MODELS).index(bar.part)))
 
 
 def sides(text: str) -> tuple[list[Lexeme], list[Lexeme]]:
@@ -110,6 +116,7 @@ def _tokens(source: str, lexemes: Sequence[Lexeme]) -> Iterator[Token]:
                 end = variable_end(lexemes, index)
                 if (
                     end > index + 3
+                    and text not in (*SUB_MODELS, *COVARIANCES)
                     and lexemes[index + 2].text in "01"
                     and any(each.is_symbol(*_BARS) for each in lexemes[index:end])
                 ):
@@ -155,10 +162,51 @@ def _limit_depth(tree: Node) -> None:
 class _Expansion:
     """Expands a tree into terms, setting bar terms and the intercept aside as R does."""
 
-    def __init__(self, source: str, others: list[str] | None, variable_order: Sequence[str]) -> None:
-        self.source, self.others = source, others
-        self.order = {variable: rank for rank, variable in enumerate(variable_order)}
+    def __init__(
+        self, source: str, others: list[str] | None, order: dict[str, int], own: Collection[str], name: str = ""
+    ) -> None:
+        self.source, self.others, self.order, self.own, self.name = source, others, order, own, name
         self.bars: list[Bar] = []
+        self.parts: dict[str, Part] = {}
+
+    def part(self, lexemes: Sequence[Lexeme]) -> Part:
+        """The fixed terms and offsets of a right side."""
+        tree = _PARSER.get_ast(self.source, context={"right side": lexemes})
+        assert tree is not None
+        _limit_depth(tree)
+        terms = self.sum(tree, top=True)
+        offsets = tuple(term[0] for term in terms if len(term) == 1 and term[0].startswith("offset("))
+        return Part(self.name, tuple(term for term in terms if len(term) != 1 or term[0] not in offsets), offsets)
+
+    def _set_aside(self, token: Token, is_added: bool) -> bool:
+        """Take in a sub-model or a structured random term, if the token is one."""
+        name, is_call, _ = token.token.partition("(")
+        if not is_call or name in self.own or name not in (*SUB_MODELS, *COVARIANCES):
+            return False
+        if not is_added or (name in SUB_MODELS and (self.name or name in self.parts)):
+            raise self._error(token, f"{name}() must be added on its own{', and only once' * (name in SUB_MODELS)}.")
+        call = split(token.token)[1:]
+        if len(call) == 2:
+            raise self._error(token, f"{name}() needs terms.")
+        inner = _Expansion(token.token, self.others, self.order, self.own, name if name in SUB_MODELS else self.name)
+        if name in SUB_MODELS:
+            self.parts[name] = inner.part(call[1:-1])
+            self.bars += inner.bars
+        else:
+            self.bars += inner._structured(name, call)
+        return True
+
+    def _structured(self, name: str, call: list[Lexeme]) -> list[Bar]:
+        hom = None
+        if [each.text for each in call[-5:-2]] == [",", "hom", "="] and call[-2].text in ("TRUE", "FALSE", "T", "F"):
+            hom, call = call[-2].text.startswith("T"), [*call[:-5], call[-1]]
+        is_plain = COVARIANCES[name].is_free
+        if self.part(call).terms != (INTERCEPT,) or not all(bar.correlated for bar in self.bars) or not self.bars:
+            raise syntax_error(self.source, 0, f"Write this random term as {name}(effects | group).")
+        if is_plain and hom:
+            raise syntax_error(self.source, 0, f"{name}() cannot have equal variances.")
+        options: dict[str, Any] = {} if is_plain else {"structure": name, "hom": hom}
+        return [bar._replace(**options).with_terms(bar.terms) for bar in self.bars]
 
     def sum(self, node: Node, *, top: bool) -> tuple[Term, ...]:
         """The terms of a right side or of a bar's left side: the intercept, then by degree."""
@@ -189,7 +237,7 @@ class _Expansion:
 
     def _operand(self, node: Node, intercept: list[bool], top: bool, adding: bool) -> OrderedSet[Product]:
         if isinstance(node, Token):
-            return self._leaf(node, intercept, adding)
+            return OrderedSet() if self._set_aside(node, top and adding) else self._leaf(node, intercept, adding)
         symbol = node.operator.symbol
         if symbol in ("+", "-"):
             return self._additive(node, intercept, top, adding)
@@ -252,7 +300,7 @@ class _Expansion:
         terms = self.sum(left, top=False)
         if not terms:
             raise self._error(left, "This random term has no effects.")
-        self.bars += [Bar(terms, group, correlated) for group in self._groups(right)]
+        self.bars += [Bar(terms, group, correlated, part=self.name) for group in self._groups(right)]
 
     def _groups(self, node: Node) -> list[Term]:
         """`a/b` is `a` and `b:a`, as lme4 spells them."""
@@ -290,7 +338,8 @@ def _variables(product: Product) -> list[str]:
 
 def parse_terms(text: str, within: Formula) -> Formula:
     """Terms typed on their own, such as an entry of `keep`, spelled as `within` spells them."""
-    return parse(f"{within.response} ~ {text}", variable_order=within.predictors)
+    own = {variable.partition("(")[0] for variable in within.predictors if "(" in variable}
+    return parse(f"{within.response} ~ {text}", variable_order=within.predictors, own=own)
 
 
 def union(formulas: Sequence[Formula]) -> Formula:
@@ -301,6 +350,11 @@ def union(formulas: Sequence[Formula]) -> Formula:
 
     if len({formula.response for formula in formulas}) > 1:
         raise MixsiftError("Formulas with different responses cannot be ranked against each other.")
-    fixed = tuple(sorted(merged(formula.fixed for formula in formulas), key=len))
-    bars, offsets = merged(each.bars for each in formulas), merged(each.offsets for each in formulas)
-    return Formula(formulas[0].response, fixed, bars, offsets)
+
+    def joined(name: str) -> Part:
+        parts = [formula.part(name) for formula in formulas]
+        terms = sorted(merged(each.terms for each in parts), key=len)
+        return Part(name, tuple(terms), merged(each.offsets for each in parts))
+
+    bars, (mean, *parts) = _in_order(merged(each.bars for each in formulas)), map(joined, ("", *SUB_MODELS))
+    return Formula(formulas[0].response, mean.terms, bars, mean.offsets).changed(parts=tuple(parts))

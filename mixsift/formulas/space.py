@@ -3,17 +3,17 @@
 import itertools
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, overload
 
 from mixsift import limits
 from mixsift.arguments import whole_number
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError, unknown
-from mixsift.formulas.bases import smoothed_variable, straightened
+from mixsift.formulas.bases import straightened
 from mixsift.formulas.parser import parse, parse_terms
 from mixsift.formulas.subsets import Subsets, bits
-from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term, term_name
+from mixsift.formulas.terms import INTERCEPT, SUB_MODELS, Bar, Formula, Part, Term, term_in
 
 
 class Shape(NamedTuple):
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
 
 
 class Structure(NamedTuple):
-    """A random part, with the fixed terms that must and may stand beside it, as subsets of `Space.terms`."""
+    """A random part, with the fixed terms that must and may stand beside it, as subsets of `Space.items`."""
 
     bars: tuple[Bar, ...]
     required: int
@@ -38,13 +38,21 @@ class Structure(NamedTuple):
 class Space(Sequence[Formula]):
     """A lazy sequence of formulas. `str()` of each parses back to it."""
 
-    def __init__(self, fullest: Formula, shape: Shape) -> None:
+    def __init__(self, fullest: Formula, shape: Shape, sub_models: Collection[str] = SUB_MODELS) -> None:
         shape = shape._replace(
             keep=_texts(shape.keep), exclusive=_lists(shape.exclusive), together=_lists(shape.together)
         )
         self.fullest, self.shape = fullest, shape
-        self.terms, self._lines = _fixed_terms(fullest)
-        self._position = {frozenset(term): index for index, term in enumerate(self.terms)}
+        self.items, self._lines = _items(fullest)
+        """The fixed terms that come and go, each with its sub-model's name. The mean's come first."""
+        self.terms = [term for part, term in self.items if not part]
+        self._position = {(part, frozenset(term)): index for index, (part, term) in enumerate(self.items)}
+        self._allowed = fullest.within(sub_models)
+        self.everything = sum(1 << at for at, (part, _) in enumerate(self.items) if not part or part in sub_models)
+        self._narrowed: dict[tuple[Part, ...], Space] = {}
+        for part in fullest.parts:
+            if INTERCEPT not in part.terms:
+                raise MixsiftError(f"A search needs the intercept of {part.name}(), which stands for its absence.")
         self._start = (INTERCEPT,) * fullest.has_intercept
         self._by_byte = [_every_subset(self.terms[first : first + 8]) for first in range(0, len(self.terms), 8)]
         kept = [self._resolve(text, "keep") for text in shape.keep]
@@ -59,19 +67,29 @@ class Space(Sequence[Formula]):
             raise MixsiftError("No candidate meets keep, max_terms, exclusive and together at once.")
         _require_few_enough(sum(counts))
 
-    def fixed(self, mask: int) -> tuple[Term, ...]:
-        """The fixed terms of a subset. A smooth stands in for its straight line."""
-        for smooth, line in self._lines.items():
-            if mask >> smooth & 1:
-                mask &= ~(1 << line)
-        terms = self._start
-        for table in self._by_byte:
-            terms += table[mask & 255]
-            mask >>= 8
-        return terms
+    def within(self, sub_models: Collection[str]) -> "Space":
+        """The candidates of a family that has only these sub-models."""
+        parts = self.fullest.within(sub_models).parts
+        if parts != self._allowed.parts and parts not in self._narrowed:
+            self._narrowed[parts] = Space(self.fullest, self.shape, sub_models)
+        return self._narrowed.get(parts, self)
 
     def formula(self, bars: tuple[Bar, ...], mask: int) -> Formula:
-        return Formula(self.fullest.response, self.fixed(mask), bars, self.fullest.offsets)
+        """A smooth stands in for its straight line, and a nominal term for its proportional one."""
+        mask &= ~sum({1 << line for smooth, line in self._lines if mask >> smooth & 1}) if self._lines else -1
+        fixed, rest = self._start, mask & (1 << len(self.terms)) - 1
+        for table in self._by_byte:
+            fixed += table[rest & 255]
+            rest >>= 8
+        formula = Formula(self.fullest.response, fixed, bars, self.fullest.offsets)
+        if not self._allowed.parts:
+            return formula
+        chosen = [self.items[item] for item in bits(mask)]
+        parts = (
+            part._replace(terms=(INTERCEPT, *(term for name, term in chosen if name == part.name)))
+            for part in self._allowed.parts
+        )
+        return formula.changed(parts=tuple(parts))
 
     def below(self) -> list[list[int]]:
         """For each structure, the structures that lack just one of its random terms, slopes or correlations."""
@@ -109,20 +127,25 @@ class Space(Sequence[Formula]):
         """What the user's `text` names: a subset of fixed terms, with bar terms if it has any."""
         named = parse_terms(text, self.fullest)
         mask = 0
-        for term in filter(None, named.fixed):
-            index = self._position.get(frozenset(term))
-            if index is None and len(term) == 1 and smoothed_variable(term[0]):
-                lines = {
-                    self.terms[line][0]: smooth for smooth, line in self._lines.items() if len(self.terms[line]) == 1
-                }
-                index = lines.get(str(smoothed_variable(term[0])))
-            if index is None:
-                raise unknown(f"term for {option} called", term_name(term), map(term_name, self.terms))
-            mask |= 1 << index
+        for part in named.mean_and_parts:
+            for term in filter(None, part.terms):
+                mask |= 1 << self._item_named(part.name, term, option)
         for bar in named.bars:
             if not any(_holds(whole, bar) for whole in self.fullest.bars):
                 raise MixsiftError(f"{option} names {bar}, which is not part of a random term of the formula.")
         return (mask, named.bars) if named.bars else mask
+
+    def _item_named(self, part: str, term: Term, option: str) -> int:
+        """`s(x)` names the smooth of x, whatever its knots."""
+        smooths = (
+            at
+            for at, line in self._lines
+            if self.items[line] == (part, straightened(term)) and self.items[at][0] == part
+        )
+        index = self._position.get((part, frozenset(term)), next(smooths, None) if straightened(term) != term else None)
+        if index is None:
+            raise unknown(f"term for {option} called", term_in(part, term), (term_in(*each) for each in self.items))
+        return index
 
     def _rules(self, rules: Iterable[Iterable[str]], option: str) -> list[list[Any]]:
         found = [[self._resolve(text, option) for text in rule] for rule in rules]
@@ -134,18 +157,18 @@ class Space(Sequence[Formula]):
 
     def _fixed_subsets(self, exclusive: list[list[Any]], together: list[list[Any]]) -> Subsets:
         most = None if self.shape.max_terms is None else whole_number("max_terms", self.shape.max_terms, 0)
-        sets = [frozenset(term) for term in self.terms]
+        sets = [frozenset((part, variable) for variable in term) for part, term in self.items]
         needs = [
             sum(1 << low for low, margin in enumerate(sets) if margin < term) * self.shape.marginality for term in sets
         ]
-        for smooth, line in self._lines.items():
+        for smooth, line in self._lines:
             needs[smooth] |= 1 << line
         conflicts = [0] * len(sets)
         for rules, links in ((together, needs), (exclusive, conflicts)):
             for members in map(_fixed_part, rules):
                 for item in bits(members):
                     links[item] |= members & ~(1 << item)
-        counted = sum(1 << index for index in range(len(sets)) if index not in self._lines)
+        counted = sum(1 << index for index in range(len(sets)) if index not in dict(self._lines))
         return Subsets(needs, conflicts, counted, most)
 
     def _structures(
@@ -154,8 +177,11 @@ class Space(Sequence[Formula]):
         if self.shape.correlations not in ("as written", "both"):
             raise unknown("setting of correlations", self.shape.correlations, ("as written", "both"))
         always = sum({1 << item for part in kept for item in bits(part if isinstance(part, int) else part[0])})
-        kept_bars = [bar for part in kept if not isinstance(part, int) for bar in part[1]]
-        choices = [self._versions(bar) for bar in self.fullest.bars]
+        always &= self.everything
+        kept_bars = [
+            bar for part in kept if not isinstance(part, int) for bar in part[1] if _has(self._allowed.bars, [bar])
+        ]
+        choices = [self._versions(bar) for bar in self._allowed.bars]
         if math.prod(map(len, choices)) > limits.RANDOM_STRUCTURES:
             raise _too_many_structures()
         seen = set()
@@ -164,7 +190,7 @@ class Space(Sequence[Formula]):
             if frozenset(bars) in seen or not _has(bars, kept_bars):
                 continue
             seen.add(frozenset(bars))
-            required, banned = always | self._slope_terms(bars), 0
+            required, banned = always | self._slope_terms(bars), self.subsets.everything & ~self.everything
             for rule in exclusive + together:
                 present = [_has(bars, part[1]) for part in rule if not isinstance(part, int)]
                 if any(rule is each for each in exclusive):
@@ -183,7 +209,9 @@ class Space(Sequence[Formula]):
 
     def _slope_terms(self, bars: tuple[Bar, ...]) -> int:
         """The fixed terms that the random slopes of `bars` appear only beside."""
-        slopes = {frozenset(term) for bar in bars for term in bar.terms} if self.shape.marginality else set()
+        slopes = (
+            {(bar.part, frozenset(term)) for bar in bars for term in bar.terms} if self.shape.marginality else set()
+        )
         return sum(1 << self._position[slope] for slope in slopes if slope in self._position)
 
     def _versions(self, bar: Bar) -> list[Bar | None]:
@@ -194,22 +222,24 @@ class Space(Sequence[Formula]):
         versions: list[Bar | None] = [None]
         for size in range(not intercept, len(slopes) + 1):
             for chosen in itertools.combinations(slopes, size):
-                both = self.shape.correlations == "both" and len(intercept + chosen) > 1
+                both = self.shape.correlations == "both" and len(intercept + chosen) > 1 and not bar.structure
                 for correlated in (False, True) if both else (bar.correlated or not chosen,):
-                    versions.append(Bar(intercept + chosen, bar.group, correlated))
+                    versions.append(bar._replace(correlated=correlated).with_terms(intercept + chosen))
         return versions
 
 
-def _fixed_terms(formula: Formula) -> tuple[list[Term], dict[int, int]]:
-    """The terms that a search switches on and off, and for each smooth among them its straight line."""
-    terms: list[Term] = []
-    smooths = {}
-    for term in filter(None, formula.fixed):
-        line = straightened(term)
-        if line != term:
-            smooths[term] = line = next((each for each in (*terms, *formula.fixed) if set(each) == set(line)), line)
-        terms += [each for each in dict.fromkeys([line, term]) if each not in terms]
-    return terms, {terms.index(smooth): terms.index(line) for smooth, line in smooths.items()}
+def _items(formula: Formula) -> tuple[list[tuple[str, Term]], list[tuple[int, int]]]:
+    """The terms that a search switches on and off, and the pairs of a term and a simpler one that it stands in for."""
+    items: list[tuple[str, Term]] = []
+    pairs = []
+    for part, written, _ in formula.mean_and_parts:
+        for term in filter(None, written):
+            known = (*(each for name, each in items if name == part), *written)
+            line = next((each for each in known if set(each) == set(straightened(term))), straightened(term))
+            items += [each for each in dict.fromkeys([(part, line), (part, term)]) if each not in items]
+            simpler = [(part, line)] * (line != term) + [("", term)] * (part == "nominal" and ("", term) in items)
+            pairs += [(items.index((part, term)), items.index(each)) for each in simpler]
+    return items, pairs
 
 
 def _require_few_enough(count: int) -> None:
@@ -242,7 +272,8 @@ def _fixed_part(rule: list[Any]) -> int:
 
 
 def _holds(whole: Bar, part: Bar) -> bool:
-    return set(whole.group) == set(part.group) and set(map(frozenset, part.terms)) <= set(map(frozenset, whole.terms))
+    alike = (whole.part, set(whole.group)) == (part.part, set(part.group))
+    return alike and set(map(frozenset, part.terms)) <= set(map(frozenset, whole.terms))
 
 
 def _has(bars: tuple[Bar, ...], wanted: Iterable[Bar]) -> bool:
@@ -255,7 +286,7 @@ def _one_step_smaller(bar: Bar) -> Iterator[tuple[Bar, ...]]:
     for slope in filter(None, bar.terms):
         rest = tuple(term for term in bar.terms if term != slope)
         yield from (
-            (Bar(rest, bar.group, correlated),)
+            (bar._replace(correlated=correlated).with_terms(rest),)
             for correlated in {bar.correlated, len(rest) == 1 or bar.correlated}
             if rest
         )

@@ -1,6 +1,7 @@
 """A parsed formula: small immutable values that print as text which parses back."""
 
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 Term = tuple[str, ...]
 """The variables that a term multiplies, each spelled as R prints it. The intercept has none."""
@@ -12,8 +13,21 @@ def term_name(term: Term) -> str:
     return ":".join(term) or "(Intercept)"
 
 
+def term_in(part: str, term: Term) -> str:
+    """A term of the mean or of a sub-model, as a formula has it."""
+    return f"{part}({term_name(term)})" if part else term_name(term)
+
+
+def prefixed(part: str, name: str) -> str:
+    return f"{part}:{name}" if part else name
+
+
 def _sum(terms: tuple[Term, ...]) -> list[str]:
     return [":".join(term) for term in terms if term]
+
+
+SUB_MODELS = ("disp", "nominal")
+"""In the order in which they are printed and their coefficients listed."""
 
 
 class Bar(NamedTuple):
@@ -22,42 +36,99 @@ class Bar(NamedTuple):
     terms: tuple[Term, ...]
     group: Term
     correlated: bool = True
+    structure: str = ""
+    """The name of its covariance, as in `cs(terms | group)`."""
+    hom: bool | None = None
+    part: str = ""
+    """The sub-model that it stands in, if any."""
 
     @property
     def group_name(self) -> str:
         return ":".join(self.group)
 
-    def __str__(self) -> str:
+    @property
+    def text(self) -> str:
+        """As it is written inside its sub-model."""
         effects = " + ".join(["1" if INTERCEPT in self.terms else "0", *_sum(self.terms)])
-        return f"({effects} {'|' if self.correlated else '||'} {self.group_name})"
+        options = "" if self.hom is None else f", hom = {str(self.hom).upper()}"
+        return f"{self.structure}({effects} {'|' if self.correlated else '||'} {self.group_name}{options})"
+
+    def with_terms(self, terms: tuple[Term, ...]) -> "Bar":
+        """A lone intercept has no structure to speak of."""
+        return Bar(terms, self.group, part=self.part) if terms == (INTERCEPT,) else self._replace(terms=terms)
+
+    def __str__(self) -> str:
+        return f"{self.part}({self.text})" if self.part else self.text
+
+
+class Part(NamedTuple):
+    """The fixed terms of a sub-model, such as `disp(x)`, or of the mean, whose name is empty."""
+
+    name: str
+    terms: tuple[Term, ...]
+    offsets: tuple[str, ...] = ()
 
 
 class Formula(NamedTuple):
-    """One model's structure. `fixed` starts with the intercept, if it has one."""
+    """One model's structure. `fixed` and `offsets` are the mean's. Terms start with any intercept."""
 
     response: str
     fixed: tuple[Term, ...]
     bars: tuple[Bar, ...] = ()
+    """The mean's, and then the sub-models'."""
     offsets: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
 
     @property
     def has_intercept(self) -> bool:
         return INTERCEPT in self.fixed
 
     @property
+    def mean_and_parts(self) -> tuple[Part, ...]:
+        return Part("", self.fixed, self.offsets), *self.parts
+
+    def part(self, name: str) -> Part:
+        return next((each for each in self.mean_and_parts if each.name == name), Part(name, (INTERCEPT,)))
+
+    @property
     def predictors(self) -> tuple[str, ...]:
         """The variables of the fixed terms and of the random slopes."""
-        terms = [*self.fixed, *(term for bar in self.bars for term in bar.terms)]
+        pieces: list[Part | Bar] = [*self.mean_and_parts, *self.bars]
+        terms = (term for each in pieces for term in each.terms)
         return tuple(dict.fromkeys(variable for term in terms for variable in term))
+
+    @property
+    def every_offset(self) -> tuple[str, ...]:
+        return tuple(name for part in self.mean_and_parts for name in part.offsets)
 
     @property
     def groups(self) -> tuple[Term, ...]:
         return tuple(dict.fromkeys(bar.group for bar in self.bars))
 
+    @property
+    def frame(self) -> tuple[object, ...]:
+        """All that it has apart from fixed terms. Models with one frame can be fitted together."""
+        return self.bars, self.offsets, self.parts and tuple((part.name, part.offsets) for part in self.parts)
+
+    def changed(self, **changes: Any) -> "Formula":
+        """With other `fixed`, `bars` or `parts`, and without any sub-model that is then only an intercept."""
+        formula = self._replace(**changes)
+        random = {bar.part for bar in formula.bars}
+        parts = (each for each in formula.parts if each.terms != (INTERCEPT,) or each.offsets or each.name in random)
+        return formula._replace(parts=tuple(parts))
+
+    def within(self, sub_models: Collection[str]) -> "Formula":
+        """Without the sub-models that are not among these."""
+        bars = tuple(bar for bar in self.bars if not bar.part or bar.part in sub_models)
+        return self._replace(bars=bars, parts=tuple(part for part in self.parts if part.name in sub_models))
+
     def __str__(self) -> str:
-        parts = _sum(self.fixed)
-        if not self.has_intercept:
-            parts.insert(0, "0")
-        elif not parts:
-            parts.append("1")
-        return f"{self.response} ~ {' + '.join([*parts, *self.offsets, *map(str, self.bars)])}"
+        pieces = _right_side(self.fixed, self.offsets, self.bars, "")
+        for name, terms, offsets in self.parts:
+            pieces.append(f"{name}({' + '.join(_right_side(terms, offsets, self.bars, name))})")
+        return f"{self.response} ~ {' + '.join(pieces)}"
+
+
+def _right_side(terms: tuple[Term, ...], offsets: tuple[str, ...], bars: tuple[Bar, ...], part: str) -> list[str]:
+    fixed = (_sum(terms) or ["1"]) if INTERCEPT in terms else ["0", *_sum(terms)]
+    return [*fixed, *offsets, *[bar.text for bar in bars if bar.part == part]]

@@ -1,6 +1,7 @@
 """The rows of an analysis, and the values that a formula's variables take on them."""
 
 import ast
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from numbers import Number
@@ -39,7 +40,7 @@ def all_variables(formula: Formula) -> list[str]:
     return [
         formula.response,
         *formula.predictors,
-        *formula.offsets,
+        *formula.every_offset,
         *(name for each in formula.groups for name in each),
     ]
 
@@ -133,6 +134,19 @@ class Variables:
         if variable not in self._values:
             self._values[variable] = self._as_fitted(variable, self._evaluate(variable))
         return self._values[variable]
+
+    def take(self, rows: np.ndarray, response: str, groups: Mapping[Term, Labels]) -> "Variables":
+        """The variables that have been evaluated, on some of the rows. Only `response` loses its unused levels."""
+        other = copy.copy(self)
+        other.positions, other.n = self.positions[rows], len(rows)
+        other.source = {name: series.iloc[rows] for name, series in self.source.items()}
+        other._groups = {group: each._replace(codes=each.codes[rows]).used() for group, each in self._groups.items()}
+        other._groups |= groups
+        other._values = {}
+        for name, value in self._values.items():
+            taken = value._replace(codes=value.codes[rows]) if isinstance(value, Labels) else value[rows]
+            other._values[name] = taken.used() if name == response and isinstance(taken, Labels) else taken
+        return other
 
     def group(self, group: Term) -> Labels:
         """Each row's group, among the groups on these rows. An interaction's labels are joined by colons."""

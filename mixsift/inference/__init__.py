@@ -1,1 +1,1 @@
-"""One fitted model, and all that is computed from it on demand."""
+"""All that is computed from one fitted model, as functions of a `Fitted`."""

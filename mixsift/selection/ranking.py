@@ -2,17 +2,19 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from mixsift.backends.problem import Model, Problem
-from mixsift.backends.protocol import Backend, Estimate, Fitter
+from mixsift.backends.protocol import Backend, Fitter
 from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import Formula
-from mixsift.inference.assembly import assemble
-from mixsift.inference.fit import Fit
+from mixsift.inference.fitted import Toolkit
+from mixsift.model.estimate import Estimate
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 _SELECTED = "This model comes from a search, and its p-values and intervals ignore the selection."
 
@@ -25,6 +27,7 @@ class Plan(NamedTuple):
     backend: Backend
     criterion: str | None
     top: int | None
+    toolkit: Toolkit
 
 
 class Coverage(NamedTuple):
@@ -58,30 +61,33 @@ class Ranking:
         self.proven = not coverage.stopped and not screened
         """Whether the search ran to its end, so that no candidate outside `table` is better than those in it."""
 
+    @classmethod
+    def of(cls, other: "Ranking") -> Self:
+        """A ranking as this kind of one."""
+        return cls(other.problem, other.plan, other.fitter, other.table, other.models, other.coverage, other.estimates)
+
     def __len__(self) -> int:
         return len(self.models)
 
-    def __getitem__(self, row: int) -> Fit:
+    def __getitem__(self, row: int) -> Any:
         model, listed = self.models[operator.index(row)], self.table.iloc[row]
         if listed["status"] == "failed":
             raise MixsiftError(f"{model.formula} could not be fitted. {listed['note']}")
         fit = self.fit_of(model)
         self.estimates[model] = fit.estimate
-        if self.n_candidates > 1:
-            fit.remarks += (_SELECTED,)
-        return fit
+        return replace(fit, remarks=(_SELECTED,)) if self.n_candidates > 1 else fit
 
-    def fit_of(self, model: Model) -> Fit:
+    def fit_of(self, model: Model) -> Any:
         """A candidate as a whole fit, which the ranking does not keep."""
         estimate = self.estimates.get(model) or self.fitter.estimate(model)
-        return assemble(self.problem, model, estimate, self.method, self.plan.backend)
+        return self.plan.toolkit.fit(self.problem, model, estimate, self.method, self.plan.backend)
 
-    def __iter__(self) -> Iterator[Fit]:
+    def __iter__(self) -> Iterator[Any]:
         """The fits in order, without those that failed."""
         return (self[row] for row, status in enumerate(self.table["status"]) if status != "failed")
 
     @property
-    def best(self) -> Fit:
+    def best(self) -> Any:
         return self[0]
 
     def head(self, count: int) -> Self:
@@ -127,3 +133,6 @@ class Ranking:
 
     def __repr__(self) -> str:
         return f"<Selection by {self.criterion} of {self.scope}; best {self.models[0].formula}>"
+
+
+AnyRanking = TypeVar("AnyRanking", bound=Ranking)

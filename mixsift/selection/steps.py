@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from mixsift.data.grouping import is_constant_within
 from mixsift.errors import MixsiftError
 from mixsift.formulas.design import Design
-from mixsift.formulas.nesting import is_constant_within
 from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term
 
 INDIVIDUAL = "individual"
@@ -31,7 +31,7 @@ def _coarsest_first(design: Design) -> list[Term]:
 
 
 def require_intercepts(formula: Formula) -> None:
-    if not any(INTERCEPT in bar.terms for bar in formula.bars):
+    if not any(INTERCEPT in bar.terms for bar in formula.within(()).bars):
         raise MixsiftError("build_up starts from the empty model, so it needs a random intercept, as in (1 | group).")
     if not formula.has_intercept:
         raise MixsiftError("build_up starts from the empty model, so the formula needs its fixed intercept.")
@@ -39,7 +39,7 @@ def require_intercepts(formula: Formula) -> None:
 
 def steps_of(design: Design) -> list[Step]:
     """The steps that add something, from the empty model to the whole formula."""
-    formula, levels, groups = design.formula, levels_of(design), _coarsest_first(design)
+    formula, levels, groups = design.formula.within(()), levels_of(design), _coarsest_first(design)
     spans = {term: {levels[name] for name in term} for term in formula.fixed}
     intercepts = tuple(Bar((INTERCEPT,), bar.group) for bar in formula.bars if INTERCEPT in bar.terms)
     steps, reached = [Step("empty model", formula._replace(fixed=(INTERCEPT,), bars=intercepts))], set()
@@ -49,11 +49,11 @@ def steps_of(design: Design) -> list[Step]:
         level = INDIVIDUAL if not group else "group" if len(groups) == 1 else ":".join(group)
         steps.append(Step(f"{level}-level predictors", formula._replace(fixed=fixed, bars=intercepts)))
     waiting = set(formula.fixed) - set(fixed)
-    ready = [bar._replace(terms=tuple(term for term in bar.terms if term not in waiting)) for bar in formula.bars]
+    ready = [bar.with_terms(tuple(term for term in bar.terms if term not in waiting)) for bar in formula.bars]
     steps.append(Step("random slopes", formula._replace(fixed=fixed, bars=tuple(bar for bar in ready if bar.terms))))
-    steps.append(Step("cross-level interactions", formula))
+    steps += [Step("cross-level interactions", formula), Step("sub-models", design.formula)]
     return [step for at, step in enumerate(steps) if not at or _terms(step) != _terms(steps[at - 1])]
 
 
 def _terms(step: Step) -> tuple[object, ...]:
-    return step.formula.fixed, [(bar.terms, bar.group) for bar in step.formula.bars]
+    return step.formula.fixed, step.formula.parts, [(bar.terms, bar.group) for bar in step.formula.bars]

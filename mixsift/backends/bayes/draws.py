@@ -1,13 +1,11 @@
 """Posterior draws in the user's units."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from mixsift.backends.problem import Model, Problem
-from mixsift.backends.protocol import Estimate
-from mixsift.formulas.terms import Term
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 
 class Draws(NamedTuple):
@@ -40,38 +38,3 @@ class Draws(NamedTuple):
                 for b in range(a):
                     correlations[f"cor({group}|{names[b]}, {name})"] = (unit[:, a] * unit[:, b]).sum(axis=1)
         return named | correlations
-
-
-@dataclass(frozen=True, kw_only=True)
-class PosteriorEstimate(Estimate):
-    """Posterior means and covariances, with the draws behind them. `loglik` is the maximum likelihood."""
-
-    draws: Draws
-    priors: tuple[tuple[str, str], ...]
-    left_out: Term
-    """The grouping factor whose groups LOO leaves out; empty for rows."""
-    integrated: np.ndarray
-    """The distinct rows whose LOO has their group's effects integrated out."""
-    saved_as: ClassVar[str] = "posterior"
-
-    def to_state(self) -> dict[str, Any]:
-        """The fields beyond an `Estimate`'s as plain data. Draws are (chain, draw, ...)."""
-        draws = self.draws
-        return {name: draws.by_chain(getattr(draws, name)) for name in ("coef", "extra", "effects")} | {
-            "factors": [draws.by_chain(factor) for factor in draws.factors],
-            "stats": draws.stats,
-            "priors": [list(pair) for pair in self.priors],
-            "left_out": list(self.left_out),
-            "integrated": self.integrated,
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], **base_fields: Any) -> Self:
-        coef, extra, effects = (np.concatenate(state[name]) for name in ("coef", "extra", "effects"))
-        return cls(
-            draws=Draws(coef, extra, tuple(map(np.concatenate, state["factors"])), effects, dict(state["stats"])),
-            priors=tuple((name, prior) for name, prior in state["priors"]),
-            left_out=tuple(state["left_out"]),
-            integrated=np.asarray(state["integrated"], np.intp),
-            **base_fields,
-        )

@@ -3,46 +3,40 @@
 import threading
 import zlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mixsift.backends.bayes import psis
-from mixsift.backends.bayes.draws import PosteriorEstimate
+from mixsift.backends.bayes.estimate import PosteriorEstimate
+from mixsift.backends.bayes.options import Sampling
 from mixsift.backends.bayes.priors import Priors, check_priors, parse_prior
 from mixsift.backends.bayes.sampling import sample
 from mixsift.backends.bayes.target import Target
 from mixsift.backends.bayes.units import Pointwise, Units, group_named, unit_counts
 from mixsift.backends.likelihood.backends import Laplace
-from mixsift.backends.problem import Model, Problem
-from mixsift.backends.protocol import Score
+from mixsift.backends.protocol import Fitter
 from mixsift.errors import MixsiftError
-
-if TYPE_CHECKING:
-    from mixsift.backends.bayes.backend import PyMC
+from mixsift.model.estimate import Score
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 _SAMPLING = threading.Lock()
 """nutpie calls Python for every gradient, so samplers on several threads would only queue for the interpreter."""
 
 
-class PosteriorFitter:
+class PosteriorFitter(Fitter):
     criteria = ("loo", "waic")
 
-    def __init__(self, problem: Problem, options: "PyMC") -> None:
+    def __init__(self, problem: Problem, options: Sampling) -> None:
         self.problem, self.options = problem, options
         self.priors = {key: parse_prior(text) for key, text in (options.priors or {}).items()}
         check_priors(problem, self.priors)
         self.left_out = () if options.leave_out == "auto" else group_named(problem, options.leave_out)
         self._counts = unit_counts(problem, self.left_out)
         self._laplace = Laplace().prepare(problem.variant(reml=False) if problem.reml else problem)
-
-    @property
-    def method(self) -> str:
         unit = f"one {':'.join(self.left_out)} group, with its effects integrated out" if self.left_out else "one row"
-        return f"Bayesian; NUTS by nutpie, seed {self.options.seed}; LOO and WAIC leave out {unit}"
-
-    def score(self, models: Sequence[Model]) -> list[Score]:
-        return [self.estimate(model).score for model in models]
+        self.method = f"Bayesian; NUTS by nutpie, seed {options.seed}; LOO and WAIC leave out {unit}"
 
     def estimate(self, model: Model) -> PosteriorEstimate:
         options, start = self.options, self._laplace.estimate(model)
@@ -59,15 +53,15 @@ class PosteriorFitter:
             draws, diagnostics = sample(target, options.draws, options.tune, options.chains, seed)
         pointwise, separated = units.pointwise(draws), start.status == "separated"
         notes = [f"{start.note.rstrip('.')}; only the prior bounds the posterior."] * separated
-        has_thresholds = not units.likelihood.family.has_intercept
+        has_thresholds = units.likelihood.family.n_thresholds
         located = np.hstack([draws.coef, draws.extra]) if has_thresholds else draws.coef
+        has_mean = [each.has_posterior_mean for each in units.likelihood.family.extras]
         centred = located - located.mean(axis=0)
         return PosteriorEstimate(
             loglik=start.loglik,
             coef=draws.coef.mean(axis=0),
             vcov=centred.T @ centred / (len(centred) - 1),
-            # The negative binomial's shape has no posterior mean: its prior reaches the Poisson limit.
-            extra=(np.median if model.family == "negbin" else np.mean)(draws.extra, axis=0),
+            extra=np.where(has_mean, draws.extra.mean(axis=0), np.median(draws.extra, axis=0)),
             factors=tuple(map(_typical_factor, draws.factors)),
             status="separated" if separated else "ok",
             note=" ".join(notes + self._remarks(pointwise, len(draws.coef))),

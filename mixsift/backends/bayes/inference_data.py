@@ -4,16 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from mixsift.backends.bayes.draws import PosteriorEstimate
+from mixsift.backends.bayes.draws import Draws
+from mixsift.backends.bayes.options import require_extra
 from mixsift.backends.bayes.units import Units
-from mixsift.backends.problem import Model, Problem
+from mixsift.formulas.terms import Term
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 
-def inference_data(problem: Problem, model: Model, estimate: PosteriorEstimate) -> Any:
+def inference_data(problem: Problem, model: Model, draws: Draws, left_out: Term, integrated: np.ndarray) -> Any:
+    require_extra()
     import arviz
     import xarray
 
-    draws, units, family = estimate.draws, Units(problem, model, estimate.left_out), problem.families[model.family]
+    units, family = Units(problem, model, left_out), problem.families[model.family]
     sampled = dict(zip(("chain", "draw"), map(np.arange, draws.stats["diverging"].shape), strict=True))
 
     def variable(values: np.ndarray, **labels: Any) -> Any:
@@ -30,12 +34,12 @@ def inference_data(problem: Problem, model: Model, estimate: PosteriorEstimate) 
     rows = np.repeat(np.arange(problem.design.n), family.frequencies.astype(np.intp))
     index = problem.design.index[rows]
     by_row = {"row_label": index.to_numpy() if index.is_unique and index.nlevels == 1 else np.arange(len(rows))}
-    by_unit = {f"{':'.join(estimate.left_out)}_left_out": list(units.labels.levels)} if units.labels else by_row
+    by_unit = {f"{':'.join(left_out)}_left_out": list(units.labels.levels)} if units.labels else by_row
     response = model.formula.response
     groups = {
         "posterior": posterior,
         "sample_stats": {name: variable(values.ravel()) for name, values in draws.stats.items()},
-        "log_likelihood": {response: variable(units.logliks(draws, estimate.integrated), **by_unit)},
+        "log_likelihood": {response: variable(units.logliks(draws, integrated), **by_unit)},
         "observed_data": {response: xarray.DataArray(family.y[rows], by_row, list(by_row))},
     }
     # A DataTree reads a slash in a name as a path, so it becomes a division slash.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixsift.backends.bayes.draws import Draws
-from mixsift.backends.bayes.rows import Factor, Likelihood, Rows
+from mixsift.backends.bayes.rows import Factor, Likelihood, MergedRows
 from mixsift.backends.gauss_hermite import product_rule
 
 _POINTS = {1: 15, 2: 7, 3: 5, 4: 3, 5: 3}
@@ -37,7 +37,7 @@ class _Normal(NamedTuple):
 
 
 def integrated(
-    likelihood: Likelihood, rows: Rows, draws: Draws, factors: Sequence[Factor], codes: Sequence[np.ndarray]
+    likelihood: Likelihood, rows: MergedRows, draws: Draws, factors: Sequence[Factor], codes: Sequence[np.ndarray]
 ) -> np.ndarray:
     """The log-likelihood, (draws, groups), of each group of the first factor, without the effects of `factors`.
 
@@ -50,7 +50,7 @@ def integrated(
         others[factor.effects] = 0
     start = likelihood.predict(rows, draws.coef.mean(axis=0)[None], draws.effects.mean(axis=0)[None])
     roots = [_covariance_roots(factor, draws) for factor in factors]
-    phi, size = likelihood.to_phi(draws.extra), sum(factor.size for factor in factors)
+    phi, size = likelihood.family.to_phi(draws.extra), sum(factor.size for factor in factors)
     step, parts = max(_CHUNK // (len(order) * size**2), 1), []
     for part in (slice(first, first + step) for first in range(0, len(phi), step)):
         rest = likelihood.predict(rows._replace(z=others), draws.coef[part], draws.effects[part])
@@ -68,7 +68,7 @@ def _covariance_roots(factor: Factor, draws: Draws) -> np.ndarray:
 def _levels(likelihood: Likelihood, factors: Sequence[Factor], codes: Sequence[np.ndarray]) -> list[_Level]:
     fresh = [np.r_[True, each[1:] != each[:-1]] for each in codes]
     of_row = [np.zeros(len(codes[0]), np.intp), *(np.cumsum(each) - 1 for each in fresh), np.arange(len(codes[0]))]
-    points = 1 if likelihood.family.kind == "gaussian" else _POINTS.get(sum(factor.size for factor in factors), 3)
+    points = 1 if likelihood.family.laplace_is_exact else _POINTS.get(sum(factor.size for factor in factors), 3)
     return [
         _Level(factor, of_row[k + 1], of_row[k][fresh[k]], of_row[k + 2][fresh[k]], *_rule(factor.size, points))
         for k, factor in enumerate(factors)
@@ -91,7 +91,7 @@ class _Integral:
     """The work for some of the draws. Arrays are (draws, groups, effects, ...)."""
 
     def __init__(
-        self, likelihood: Likelihood, rows: Rows, levels: list[_Level], roots: list[np.ndarray], phi: np.ndarray
+        self, likelihood: Likelihood, rows: MergedRows, levels: list[_Level], roots: list[np.ndarray], phi: np.ndarray
     ) -> None:
         self.likelihood, self.rows, self.levels, self.phi = likelihood, rows, levels, phi
         self.whiteners = [np.linalg.inv(root) for root in roots]
@@ -106,7 +106,7 @@ class _Integral:
                 mode = normal.mean - _apply(normal.gain, above)
                 moved, above = self._shifted(moved, level, mode), np.concatenate([above, mode], axis=-1)
             step = moved - eta
-            if self.likelihood.family.kind == "gaussian" or np.abs(step).max() < _SETTLED:
+            if self.likelihood.family.laplace_is_exact or np.abs(step).max() < _SETTLED:
                 break
             eta = eta + np.clip(step, -1, 1)
         return self._sum(normals, 0, rest, np.empty((len(rest), 1, 0)))

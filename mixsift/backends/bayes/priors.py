@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixsift.backends.bayes.rows import Likelihood
-from mixsift.backends.problem import Model, Problem
 from mixsift.errors import MixsiftError, unknown
-from mixsift.families.base import CompiledFamily
-from mixsift.families.poisson import Poisson
 from mixsift.formulas.coding import Column
 from mixsift.formulas.terms import term_name
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 _WIDTH = 2.5
 _ARGUMENTS = {
@@ -70,7 +69,7 @@ def parse_prior(text: Any) -> Prior:
     return Prior(name, tuple(given.values()))
 
 
-class Parameter(NamedTuple):
+class PriorName(NamedTuple):
     """Something that has a prior."""
 
     keys: tuple[str, ...]
@@ -84,33 +83,33 @@ class Parameter(NamedTuple):
         return None if key is None else given[key]
 
 
-class Parameters(NamedTuple):
-    coefficients: list[Parameter]
-    extra: list[Parameter]
-    sds: list[list[Parameter]]
+class PriorNames(NamedTuple):
+    coefficients: list[PriorName]
+    extra: list[PriorName]
+    sds: list[list[PriorName]]
     """For each block."""
-    correlations: dict[int, Parameter]
+    correlations: dict[int, PriorName]
     """For each block that has several effects."""
 
 
-def parameters_of(problem: Problem, model: Model) -> Parameters:
+def prior_names(problem: Problem, model: Model) -> PriorNames:
     family, sds, correlations = problem.families[model.family], [], {}
     columns = problem.columns(model) * len(family.logits)
     coefficients = [
-        Parameter((name, column.name, term_name(column.term)), "real")
+        PriorName((name, column.name, term_name(column.term)), "real")
         for name, column in zip(problem.coefficient_names(model), columns, strict=True)
     ]
-    if family.has_intercept:
-        extra = [Parameter((name.replace("dispersion", "overdispersion"),), "positive") for name in family.extra_names]
+    if not family.n_thresholds:
+        extra = [PriorName((name.replace("dispersion", "overdispersion"),), "positive") for name in family.extra_names]
     else:
-        extra = [Parameter((name, "thresholds"), "real") for name in family.extra_names]
+        extra = [PriorName((name, "thresholds"), "real") for name in family.extra_names]
     for index, block in enumerate(problem.blocks(model)):
         group = ":".join(block.group)
         effects = zip(problem.effect_names(model, block), block.columns * len(block.logits), strict=True)
-        sds.append([Parameter(_sd_keys(group, name, column), "positive") for name, column in effects])
+        sds.append([PriorName(_sd_keys(group, name, column), "positive") for name, column in effects])
         if block.size > 1:
-            correlations[index] = Parameter((f"cor({group})", "cor"), "correlation")
-    return Parameters(coefficients, extra, sds, correlations)
+            correlations[index] = PriorName((f"cor({group})", "cor"), "correlation")
+    return PriorNames(coefficients, extra, sds, correlations)
 
 
 def _sd_keys(group: str, name: str, column: Column) -> tuple[str, ...]:
@@ -121,7 +120,7 @@ def check_priors(problem: Problem, given: Mapping[str, Prior]) -> None:
     """Refuse a prior that names nothing in the fullest models, or does not suit what it names."""
     known: dict[str, None] = {}
     for model in problem.widest:
-        coefficients, extra, sds, correlations = parameters_of(problem, model)
+        coefficients, extra, sds, correlations = prior_names(problem, model)
         for parameter in [*coefficients, *extra, *(each for block in sds for each in block), *correlations.values()]:
             parameter.chosen(given)
             known |= dict.fromkeys(parameter.keys)
@@ -141,9 +140,9 @@ class Priors:
         self.scalars: list[Prior] = []
         """The priors of the coefficients, the extra parameters and the SDs."""
         self._orthonormalise(likelihood)
-        centres, self.unit, extra = _typical(likelihood)
-        named, columns = parameters_of(problem, model), problem.columns(model)
-        anchored = not family.has_intercept or model.formula.has_intercept
+        centres, self.unit, extra = family.prior_scales(problem.design.offset(model.formula.offsets))
+        named, columns = prior_names(problem, model), problem.columns(model)
+        anchored = family.n_thresholds > 0 or model.formula.has_intercept
         self.map = self.to_user.copy()
         """From the sampler's coefficients and extra parameters to what `scalars` are the priors of."""
         self.typical = np.r_[np.zeros(len(named.coefficients)), extra]
@@ -157,7 +156,7 @@ class Priors:
                 self.typical[index] = centre
                 self._add_at_means(parameter, Prior("normal", (centre, _WIDTH * self.unit)))
         for parameter, value in zip(named.extra, extra, strict=True):
-            if family.has_intercept:
+            if not family.n_thresholds:
                 self._add(parameter, Prior("half_normal", (_WIDTH * value,)))
             else:
                 self._add_at_means(parameter, Prior("normal", (value, 2 * _WIDTH)))
@@ -175,7 +174,7 @@ class Priors:
 
     def _orthonormalise(self, likelihood: Likelihood) -> None:
         """Set `x`, and `to_user`, which takes its coefficients and the extra parameters to the user's."""
-        x, hidden = likelihood.rows.x, int(not likelihood.family.has_intercept)
+        x, hidden = likelihood.rows.x, int(likelihood.family.n_thresholds > 0)
         columns = np.vstack([np.ones((hidden, x.shape[1])), x])
         upper = np.asarray(np.linalg.qr((columns * np.sqrt(self._shares)).T, mode="r"))
         inverse = np.linalg.inv(upper * np.sign(np.diag(upper))[:, None])
@@ -186,31 +185,13 @@ class Priors:
         if hidden:
             self.to_user[size:, :size] = -inverse[0, 1:]
 
-    def _add(self, parameter: Parameter, default: Prior, remark: str = "") -> None:
+    def _add(self, parameter: PriorName, default: Prior, remark: str = "") -> None:
         self.scalars.append(parameter.chosen(self._given) or default)
         self.listed.append((parameter.keys[0], f"{self.scalars[-1]}{remark}"))
 
-    def _add_at_means(self, parameter: Parameter, default: Prior) -> None:
+    def _add_at_means(self, parameter: PriorName, default: Prior) -> None:
         if parameter.chosen(self._given):
             self._add(parameter, default)
         else:
             self.map[len(self.scalars)] = np.arange(len(self.map)) == len(self.scalars)
             self._add(parameter, default, ", with the predictors at their means")
-
-
-def _typical(likelihood: Likelihood) -> tuple[np.ndarray, float, np.ndarray]:
-    """From the response alone: the centre of each linear predictor, their spread, and the size of φ."""
-    family, rows = likelihood.family, likelihood.rows
-    shares = rows.counts * rows.frequencies / likelihood.problem.sample_size
-    y, offset = family.y[rows.source], shares @ rows.offset
-    if not isinstance(family, CompiledFamily):
-        centre = shares @ y - offset
-        squares = (y - rows.offset - centre) ** 2
-        return np.array([centre]), math.sqrt(shares @ squares), np.sqrt([shares * rows.response[1] @ squares])
-    if isinstance(family, Poisson):
-        mean = shares @ y
-        excess = np.full(likelihood.n_extra, shares @ (y - mean) ** 2 / mean)
-        centre = math.log(mean / (shares @ np.exp(rows.offset - offset))) - offset
-        return np.array([centre]), 1.0, np.maximum(family.to_phi(excess), 1)
-    eta, thresholds = family.start()
-    return eta[:, rows.source] @ shares - offset, 1.0, thresholds + offset

@@ -4,13 +4,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mixsift.backends.bayes.kernels.rows import gaussian_rows, predict_draws, rows_of_draws
-from mixsift.backends.problem import Model, Problem
+from mixsift.backends.bayes.kernels.rows import predict_draws, rows_of_draws
 from mixsift.data.frames import Labels
-from mixsift.families.base import CompiledFamily, kernel_address
-from mixsift.families.gaussian import Gaussian
 from mixsift.formulas.coding import Column
 from mixsift.formulas.terms import Term
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 
 class Factor(NamedTuple):
@@ -21,7 +20,7 @@ class Factor(NamedTuple):
     blocks: dict[int, slice]
     """For its members of `Problem.blocks`, where they lie among its effects."""
     effects: slice
-    """Its rows of `Rows.z`."""
+    """Its rows of `MergedRows.z`."""
     values: slice
     """Its part of the list of all group effects."""
 
@@ -50,7 +49,7 @@ def factors_of(problem: Problem, model: Model) -> list[Factor]:
     return factors
 
 
-class Rows(NamedTuple):
+class MergedRows(NamedTuple):
     """Arrays whose last axis is the distinct rows."""
 
     x: np.ndarray
@@ -80,14 +79,8 @@ class Likelihood:
         design, family, blocks = problem.design, problem.families[model.family], problem.blocks(model)
         self.problem, self.model, self.family, self.factors = problem, model, family, factors_of(problem, model)
         self.n_logits, self.n_extra = len(family.logits), len(family.extra_names)
-        if isinstance(family, CompiledFamily):
-            self.address, self.n_derivatives = family.row_kernel(), family.n_derivatives
-            response, slots, constants = family.packed, family.slots, family.constants()
-        else:
-            assert isinstance(family, Gaussian)
-            self.address, self.n_derivatives = kernel_address(gaussian_rows), 5
-            response, slots = np.array([family.y, family.precisions], float), np.zeros((1, design.n), np.int32)
-            constants = 0.5 * np.log(family.precisions / (2 * np.pi))
+        self.address, self.n_derivatives = family.row_kernel(), family.n_derivatives
+        response, slots, constants = family.packed, family.slot_indices(), family.constants()
         columns: list[Column] = []
         logits, cells = [], []
         for factor in self.factors:
@@ -98,7 +91,7 @@ class Likelihood:
                 first + factor.labels.codes for first in range(factor.values.stop)[factor.values][:: factor.levels]
             ]
         self.logits = np.array(logits, np.int64)
-        every = Rows(
+        every = MergedRows(
             design.rows(problem.columns(model)),
             design.rows(columns),
             np.array(cells, np.uint32).reshape(-1, design.n),
@@ -119,25 +112,19 @@ class Likelihood:
         self.merged[order] = np.cumsum(fresh) - 1
         self.rows = every.take(order[fresh])._replace(counts=np.bincount(self.merged).astype(float))
 
-    def to_phi(self, extra: np.ndarray) -> np.ndarray:
-        return self.family.to_phi(extra) if isinstance(self.family, CompiledFamily) else extra
-
-    def to_extra(self, phi: np.ndarray) -> np.ndarray:
-        return self.family.to_extra(phi) if isinstance(self.family, CompiledFamily) else phi
-
-    def predict(self, rows: Rows, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    def predict(self, rows: MergedRows, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """The linear predictors, (draws, logits, rows)."""
         eta = np.empty((len(coef), self.n_logits, len(rows.counts)))
         predict_draws(*map(_plain, (coef, effects)), rows.x, rows.z, rows.cells, self.logits, rows.offset, eta)
         return eta
 
-    def derivatives(self, rows: Rows, eta: np.ndarray, phi: np.ndarray, count: int) -> np.ndarray:
+    def derivatives(self, rows: MergedRows, eta: np.ndarray, phi: np.ndarray, count: int) -> np.ndarray:
         """The first `count` outputs of the family's kernel, (draws, count, rows)."""
         out, kept = np.zeros((self.n_derivatives, len(rows.counts))), np.empty((len(eta), count, len(rows.counts)))
         rows_of_draws(self.address, _plain(eta), rows.response, _plain(phi), out, kept)
         return kept
 
-    def linearised(self, rows: Rows, eta: np.ndarray, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def linearised(self, rows: MergedRows, eta: np.ndarray, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pull r and curvature W in r'η - η'Wη / 2, the log-likelihood's expansion about `eta`."""
         size = self.n_logits
         out = self.derivatives(rows, eta, phi, 1 + size + size * (size + 1) // 2) * rows.counts

@@ -82,7 +82,7 @@ def _run(target: Target, draws: int, tune: int, chains: int, seed: int, accept: 
         roots |= {index: root[:, part, part] for index, part in factor.blocks.items()}
     return Draws(
         coef,
-        target.likelihood.to_extra(phi),
+        target.likelihood.family.to_extra(phi),
         tuple(roots[index] for index in sorted(roots)),
         np.ascontiguousarray(values[:, target.n_globals :]),
         {name: trace.sample_stats[theirs].to_numpy() for name, theirs in _STATS.items()},

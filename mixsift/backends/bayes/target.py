@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from mixsift.backends.bayes.kernels.density import log_posterior
-from mixsift.backends.bayes.kernels.parameters import CORRELATION, FREE, INCREMENT, KNEE, POSITIVE
+from mixsift.backends.bayes.kernels.parameters import BEND, CORRELATION, FREE, INCREMENT, POSITIVE
 from mixsift.backends.bayes.priors import Priors
 from mixsift.backends.bayes.rows import Factor, Likelihood
-from mixsift.backends.protocol import Estimate
+from mixsift.model.estimate import Estimate
 
 _SETTLED, _MOST_STEPS, _KRYLOV_STEPS = 0.1, 15, 10
 
@@ -42,7 +42,7 @@ class Target:
     def _lay_out(self) -> None:
         """Give each global its kind, and each factor the places of its SDs and partial correlations."""
         extra = [POSITIVE] * self.likelihood.n_extra
-        if not self.likelihood.family.has_intercept:
+        if self.likelihood.family.n_thresholds:
             extra = [FREE, *[INCREMENT] * (len(extra) - 1)]
         kinds = [FREE] * self.n_coefficients + extra + [POSITIVE] * len(self.rows.z)
         shapes, table, row = [1.0] * len(kinds), [], 0
@@ -67,9 +67,9 @@ class Target:
     def _first_values(self, start: Estimate) -> np.ndarray:
         """The Laplace fit, moved off any boundary. It also sets the scale of each positive parameter."""
         likelihood, values = self.likelihood, np.zeros(self.size)
-        fixed = np.linalg.solve(self.priors.to_user, np.r_[start.coef, likelihood.to_phi(start.extra)])
+        fixed = np.linalg.solve(self.priors.to_user, np.r_[start.coef, likelihood.family.to_phi(start.extra)])
         values[: self.n_fixed] = self.priors.typical if start.status == "separated" else fixed
-        if likelihood.family.boundary:
+        if any(each.boundary for each in likelihood.family.extras):
             values[self.n_coefficients] = max(values[self.n_coefficients], 0.05)
         self._shapes[self.n_coefficients : self.n_fixed] = values[self.n_coefficients : self.n_fixed]
         weights = likelihood.linearised(self.rows, self._predict(values), self._phi(values))[1][0]
@@ -87,7 +87,7 @@ class Target:
         free = values[: self.n_globals].copy()
         steps, positive = np.flatnonzero(self._kinds == INCREMENT), self._kinds == POSITIVE
         free[steps] = np.log(values[steps] - values[steps - 1])
-        free[positive] = np.log(np.expm1(np.arcsinh(free[positive] / self._shapes[positive]) / KNEE))
+        free[positive] = np.log(np.expm1(np.arcsinh(free[positive] / self._shapes[positive]) / BEND))
         return free
 
     def _phi(self, values: np.ndarray) -> np.ndarray:
@@ -142,7 +142,7 @@ class Target:
             values = self.values_at(np.zeros((1, self.size)))[0]
             step = self._predict(values) - self._eta
             self._eta += np.clip(step, -1, 1)
-            if self.likelihood.family.kind == "gaussian" or np.abs(step).max() < _SETTLED:
+            if self.likelihood.family.laplace_is_exact or np.abs(step).max() < _SETTLED:
                 break
         return values
 
@@ -163,7 +163,7 @@ class Target:
         pulls, weights = (each[0] for each in self.likelihood.linearised(rows, self._eta, phi))
         weighted = _by_level(weights) @ design
         pulls = (pulls - weights.sum(axis=1) * rows.offset).ravel()
-        if not self.likelihood.family.has_intercept:
+        if self.likelihood.family.n_thresholds:
             mixed = self.likelihood.derivatives(rows, self._eta, phi, 9)[0, 5::3] * rows.counts
             at = (np.tile(np.arange(len(pulls)), 2), self.n_coefficients + rows.slots.ravel())
             weighted = weighted + sparse.csr_array((mixed.ravel(), at), weighted.shape)

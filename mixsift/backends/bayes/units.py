@@ -11,11 +11,12 @@ from mixsift.backends.bayes import psis
 from mixsift.backends.bayes.draws import Draws
 from mixsift.backends.bayes.integration import integrated
 from mixsift.backends.bayes.rows import Factor, Likelihood, factors_of
-from mixsift.backends.problem import Model, Problem
 from mixsift.data.frames import Labels
+from mixsift.data.grouping import is_constant_within, lies_within
 from mixsift.errors import MixsiftError, unknown
-from mixsift.formulas.nesting import is_constant_within, is_nested
 from mixsift.formulas.terms import Term
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 _DOUBTFUL_K, _SMALL_GROUP, _ROWS_AT_ONCE = 0.5, 4, 128
 
@@ -44,9 +45,9 @@ def group_named(problem: Problem, name: str) -> Term:
 
 def _within(factors: Sequence[Factor], labels: Labels) -> list[Factor]:
     """The factors whose effects leave with a group of `labels`."""
-    inside = [factor for factor in factors if is_nested(factor.labels, labels)]
+    inside = [factor for factor in factors if lies_within(factor.labels, labels)]
     for outer, inner in itertools.pairwise(inside):
-        if not is_nested(inner.labels, outer.labels):
+        if not lies_within(inner.labels, outer.labels):
             raise MixsiftError(
                 f"Whole groups cannot be left out, because {':'.join(outer.group)} and {':'.join(inner.group)} are "
                 "crossed within them. Use PyMC(leave_out='row'), or drop one of the two."
@@ -105,7 +106,7 @@ class Units:
     def _of_rows(self, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some of the distinct rows at a time, with the log-likelihood of one observation of each."""
         likelihood, n = self.likelihood, len(self.likelihood.rows.counts)
-        phi, coef = likelihood.to_phi(draws.extra), np.ascontiguousarray(draws.coef)
+        phi, coef = likelihood.family.to_phi(draws.extra), np.ascontiguousarray(draws.coef)
         for part in np.split(np.arange(n), range(_ROWS_AT_ONCE, n, _ROWS_AT_ONCE)):
             rows = likelihood.rows.take(part)
             losses = likelihood.derivatives(rows, likelihood.predict(rows, coef, draws.effects), phi, 1)[:, 0]

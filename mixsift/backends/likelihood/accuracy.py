@@ -9,8 +9,9 @@ from mixsift.backends.likelihood.fitter import LikelihoodFitter
 from mixsift.backends.likelihood.optimiser import descend_from
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.surface import Optimum
-from mixsift.backends.problem import Model, Problem
 from mixsift.errors import MixsiftError
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 FEWEST_POINTS = 4
 """Three points have the same order of error as one: the first correction needs sixth moments."""

@@ -8,9 +8,10 @@ from mixsift.arguments import whole_number
 from mixsift.backends.likelihood import accuracy
 from mixsift.backends.likelihood.fitter import LikelihoodFitter
 from mixsift.backends.likelihood.workbench import Workbench
-from mixsift.backends.problem import Model, Problem
 from mixsift.backends.protocol import Backend, Fitter
 from mixsift.errors import MixsiftError
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Quadrature:
 
     def prepare(self, problem: Problem) -> Fitter:
         laplace = LikelihoodFitter(Workbench(problem))
-        if "gaussian" in problem.families or not problem.design.formula.bars:
+        if laplace.is_exact:
             return laplace
         groups, size = problem.design.formula.groups, accuracy.dimensions(problem)
         if len(groups) > 1:
@@ -57,12 +58,13 @@ class Automatic:
     """Laplace, unless quadrature is possible and would change the answer."""
 
     def prepare(self, problem: Problem) -> Fitter:
-        possible = "gaussian" not in problem.families and accuracy.can_probe(problem)
-        return (_Probing if possible else LikelihoodFitter)(Workbench(problem))
+        return _Probing(Workbench(problem))
 
 
 class _Probing(LikelihoodFitter):
     def review(self, leaders: Sequence[Model]) -> Backend | None:
+        if self.is_exact or not accuracy.can_probe(self.problem):
+            return None
         if not accuracy.quadrature_matters(self, self.problem.widest, leaders):
             return None
         return Quadrature(accuracy.enough_points(self, list(dict.fromkeys([*self.problem.widest, *leaders[:1]]))))

@@ -4,40 +4,29 @@ import dataclasses
 
 import numpy as np
 
-from mixsift.backends.likelihood.row_surface import RowSurface
-from mixsift.backends.likelihood.surface import Surface
-from mixsift.backends.problem import Model
-from mixsift.backends.protocol import Estimate
+from mixsift.model.estimate import Estimate
+from mixsift.model.nesting import Posed, carried_over
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 
-def embedded(estimate: Estimate, nested: Model, surface: Surface) -> Estimate:
-    """A nested model's estimate as a point of the surface's model: what it lacks is zero, or nearly so."""
-    problem, model = surface.problem, surface.model
-    family, design = problem.families[model.family], problem.design
-    logits = len(family.logits)
-    ones = design.coder.columns(((),) * (not family.has_intercept))
-    fitted = design.matrix(problem.columns(nested)) @ estimate.coef.reshape(logits, -1).T
-    matrix = design.matrix(ones + problem.columns(model))
-    lengths = np.linalg.norm(matrix, axis=0)
-    coef = np.linalg.lstsq(matrix / lengths, fitted, rcond=None)[0].T / lengths
-    extra = estimate.extra - (coef[0, 0] if ones else 0)
-    if len(extra) < len(family.extra_names):
-        assert isinstance(surface, RowSurface)
-        extra = surface.family.to_extra(np.zeros(1))
-    unused = list(zip(problem.blocks(nested), estimate.factors, strict=True))
-    factors = []
-    for block in problem.blocks(model):
-        z, covariance = design.matrix(block.columns), np.zeros((len(block.logits), len(block.columns)) * 2)
-        for inner, factor in list(unused):
-            shares = np.linalg.lstsq(z, design.matrix(inner.columns), rcond=None)[0]
-            if (
-                set(inner.group) == set(block.group)
-                and inner.logits == block.logits
-                and np.allclose(z @ shares, design.matrix(inner.columns))
-            ):
-                root = np.kron(np.eye(len(block.logits)), shares) @ factor
-                covariance += (root @ root.T).reshape(covariance.shape)
-                unused = [each for each in unused if each[1] is not factor]
-        variances, axes = np.linalg.eigh(covariance.reshape(block.size, block.size))
-        factors.append(axes * np.sqrt(np.maximum(variances, 0)))
-    return dataclasses.replace(estimate, coef=coef[:, len(ones) :].ravel(), extra=extra, factors=tuple(factors))
+def embedded(problem: Problem, estimate: Estimate, nested: Model, model: Model) -> Estimate:
+    """A nested model's estimate as a point of `model`: what it lacks is zero, or nearly so."""
+    design, predictors = problem.design, problem.predictors(model)
+    constants, extra = problem.family(model).embedded(problem.family(nested), estimate.extra)
+    wanted = {each.name: np.full((design.n, len(each.labels)), constants.get(each.name, 0.0)) for each in predictors}
+    for each in problem.predictors(nested):
+        wanted[each.name] = design.matrix(each.columns) @ estimate.coef[each.coefficients].T
+    coef, extra = [], extra.copy()
+    for each in predictors:
+        columns = design.columns(each.terms)
+        matrix, absorbed = design.matrix(columns), len(columns) - len(each.columns)
+        lengths = np.linalg.norm(matrix, axis=0)
+        found = np.linalg.lstsq(matrix / lengths, wanted[each.name])[0].T / lengths
+        coef.append(found[:, absorbed:].ravel())
+        for thresholds, constant in zip(each.shifts, found, strict=False):
+            extra[list(thresholds)] -= constant[0]
+        if absorbed > 1:  # Terms of the mean that `model` has as nominal ones.
+            wanted["nominal"] = wanted["nominal"] + matrix[:, 1:absorbed] @ found[:, 1:absorbed].T
+    factors, _ = carried_over(Posed(problem, nested), Posed(problem, model), estimate.factors)
+    return dataclasses.replace(estimate, coef=np.concatenate(coef), extra=extra, factors=tuple(factors))

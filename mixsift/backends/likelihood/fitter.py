@@ -12,31 +12,33 @@ import numpy as np
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
 from mixsift.backends.likelihood.optimiser import descend_from, polish
-from mixsift.backends.likelihood.peaks import FEW_ROWS, SAME_PEAK, has_rival_peaks, is_sound, minimise, rank_of
 from mixsift.backends.likelihood.relatives import fit_relatives
+from mixsift.backends.likelihood.restarts import FEW_ROWS, SAME_PEAK, has_rival_peaks, is_sound, minimise, rank_of
 from mixsift.backends.likelihood.row_surface import RowSurface
-from mixsift.backends.likelihood.separation import separating_directions
+from mixsift.backends.likelihood.separation import unbounded_directions
 from mixsift.backends.likelihood.surface import Optimum, Surface
 from mixsift.backends.likelihood.verdict import boundary_notes, judged
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.notes import naming_breakdowns, separation_note
-from mixsift.backends.problem import Model
-from mixsift.backends.protocol import Estimate, Score
+from mixsift.backends.protocol import Fitter
+from mixsift.covariances.choice import COVARIANCES
 from mixsift.errors import MixsiftError
-from mixsift.formulas.terms import Term
+from mixsift.formulas.terms import SUB_MODELS, Term
+from mixsift.model.estimate import Estimate, Score
+from mixsift.model.predictor import Model
 
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
 
 
 class _Anchor(NamedTuple):
     optimum: Optimum
-    vouches: bool = False
+    is_regular: bool = False
     """Whether its candidates can be troubled by nothing but a boundary, or by the separation that it has itself."""
     separated: frozenset[Term] = frozenset()
     """The terms with no finite estimate. A candidate that has them all is separated in the same way."""
 
 
-class LikelihoodFitter:
+class LikelihoodFitter(Fitter):
     """Each candidate starts from its *anchor*: the model with its random part and every fixed term, less any
     separated terms that the candidate lacks.
 
@@ -44,38 +46,41 @@ class LikelihoodFitter:
     compiled code; one whose optimum is in doubt is fitted as it would be alone.
     """
 
+    features = (*SUB_MODELS, *COVARIANCES)
+
     def __init__(self, bench: Workbench, points: int = 1) -> None:
         self.bench, self.problem, self.points = bench, bench.problem, points
+        self.is_exact = all(
+            not each.formula.bars or self.problem.family(each).laplace_is_exact for each in self.problem.widest
+        )
+        approximation = "Laplace" if points == 1 else f"adaptive Gauss-Hermite quadrature, {points} points"
+        approximation = "Laplace, which is exact here" if self.is_exact else approximation
+        self.method = f"{'REML' if self.problem.reml else 'ML'}; {approximation}"
+        self.batch_size = self._batch_size()
         self._anchors: dict[Model, _Anchor] = {}
         self._locks: defaultdict[Model, threading.Lock] = defaultdict(threading.Lock)
 
     def __reduce__(self) -> tuple[type, tuple[Workbench, int]]:
         return type(self), (self.bench, self.points)
 
-    @property
-    def method(self) -> str:
-        if "gaussian" in self.problem.families:
-            return f"{'REML' if self.problem.reml else 'ML'}; Laplace, which is exact here"
-        if not self.problem.design.formula.bars:
-            return "ML; Laplace, which is exact here"
-        approximation = "Laplace" if self.points == 1 else f"adaptive Gauss-Hermite quadrature, {self.points} points"
-        return f"ML; {approximation}"
-
-    @property
-    def batch_size(self) -> int:
+    def _batch_size(self) -> int:
         """Enough candidates to make the call from Python cheap, and few enough to share out and to interrupt."""
         design = self.problem.design
-        if "gaussian" in self.problem.families and len(design.formula.groups) < 2:
+        if len(design.formula.groups) < 2 and all(self.problem.family(each).normal for each in self.problem.widest):
             return 256
         return min(max(640_000 // (design.n * self.points**2), 8), 256)
 
     def surface(self, model: Model) -> Surface:
-        if model.family == "gaussian":
+        """The one place where the gaussian fast path is chosen."""
+        family = self.problem.family(model)
+        if family.normal:
             return GaussianSurface(self.bench, model, self.problem.reml)
-        return RowSurface(self.bench, model, self.points)
+        return RowSurface(self.bench, model, 1 if family.laplace_is_exact else self.points)
 
     def _fullest(self, model: Model) -> Model:
-        return Model(model.formula._replace(fixed=self.problem.design.formula.fixed), model.family)
+        fullest, own = self.problem.design.formula, model.formula
+        parts = tuple(fullest.part(each.name)._replace(offsets=each.offsets) for each in own.parts)
+        return Model(own._replace(fixed=fullest.fixed, parts=parts), model.family)
 
     def _anchor(self, model: Model, surface: Surface | None = None) -> _Anchor:
         """An anchor's fit, made once. A caller that has the model's `surface` saves building another."""
@@ -103,7 +108,7 @@ class LikelihoodFitter:
         surface, found = self._cold(model)
         for other, optimum in self._relatives(surface, found):
             if is_sound(other, optimum) and optimum.value < found.value - SAME_PEAK:
-                start = surface.pack(embedded(other.estimate(optimum), other.model, surface))
+                start = surface.pack(embedded(self.problem, other.estimate(optimum), other.model, model))
                 found = min(found, optimum_of(surface, start), key=functools.partial(rank_of, surface))
         return surface, found
 
@@ -116,7 +121,7 @@ class LikelihoodFitter:
         if len(bars) < 2 or not has_rival_peaks(surface, found.x, found.hessian):
             return []
         fewer = itertools.combinations(bars, len(bars) - 1)
-        return [self._cold(Model(model.formula._replace(bars=each), model.family)) for each in fewer]
+        return [self._cold(Model(model.formula.changed(bars=each), model.family)) for each in fewer]
 
     def _cold(self, model: Model) -> tuple[Surface, Optimum]:
         surface = self.surface(model)
@@ -145,13 +150,13 @@ class LikelihoodFitter:
         """`model` refitted from the optimum of a model nested in it, or from its own start if that is better."""
         with naming_breakdowns():
             surface, found = self.locate(model)
-            other = polish(surface, surface.pack(embedded(estimate, nested, surface)))
+            other = polish(surface, surface.pack(embedded(self.problem, estimate, nested, model)))
             stands = found.converged and found.value <= other.value < np.inf
             return judged(surface, found if stands else _with_separation(surface, other))
 
     def score(self, models: Sequence[Model]) -> list[Score]:
         scores = []
-        for _, related in itertools.groupby(models, lambda model: (model.formula[2:], model.family)):
+        for _, related in itertools.groupby(models, lambda model: (model.formula.frame, model.family)):
             scores += self._score_related(list(related))
         return scores
 
@@ -166,38 +171,43 @@ class LikelihoodFitter:
                 by_anchor[self._anchor_of(model)].append(model)
             for anchor, members in by_anchor.items():
                 found = (
-                    [self._score_alone(anchor)]
+                    [self.score_alone(anchor)]
                     if members == [anchor]
                     else self._score_from(self.surface(anchor), members)
                 )
                 scores.update(zip(members, found, strict=True))
             return [scores[model] for model in models]
         except _FAULTS:
-            return [self._score_alone(model) for model in models]
+            return [self.score_alone(model) for model in models]
 
     def _score_from(self, surface: Surface, models: list[Model]) -> list[Score]:
         """Models whose anchor is the surface's model."""
         anchor = self._anchor(surface.model, surface)
         if not _can_start_others(anchor):
-            return [self._score_alone(model) for model in models]
+            return [self.score_alone(model) for model in models]
         active = self._active(surface, models)
         if active is None:
             inside = [surface.places(model) is not None for model in models]
             warm = iter(self._score_from(surface, list(itertools.compress(models, inside))) if any(inside) else ())
             return [
-                next(warm) if within else self._score_alone(model) for model, within in zip(models, inside, strict=True)
+                next(warm) if within else self.score_alone(model) for model, within in zip(models, inside, strict=True)
             ]
         x, values, settled = fit_relatives(surface, anchor.optimum, active)
-        settled &= anchor.vouches
+        settled &= anchor.is_regular
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
         flagged = (surface.on_boundary & (x == 0)).any(axis=1) | bool(anchor.separated)
-        terms = [term for term in surface.model.formula.fixed if term in anchor.separated]
+        flagged |= bool(surface.family.parts) or not surface.structure.is_free
+        terms = [("", term) for term in surface.model.formula.fixed if term in anchor.separated]
         status, separation = ("separated", [separation_note(terms)]) if terms else ("singular", [])
         for index in np.flatnonzero(settled & flagged):
-            note = "; ".join(separation + boundary_notes(surface, x[index]))
-            scores[index] = Score(scores[index].loglik, status, note)
+            try:
+                settled[index] = not surface.limit_note(x[index])
+                note = "; ".join(separation + boundary_notes(surface, x[index]))
+                scores[index] = Score(scores[index].loglik, status if note else "ok", note)
+            except MixsiftError:
+                settled[index] = False
         for index in np.flatnonzero(~settled):
-            scores[index] = self._score_alone(models[index])
+            scores[index] = self.score_alone(models[index])
         return scores
 
     def _active(self, surface: Surface, models: Sequence[Model]) -> np.ndarray | None:
@@ -205,16 +215,10 @@ class LikelihoodFitter:
         places = [surface.places(model) for model in models]
         if None in places:
             return None
-        active = np.zeros((len(models), len(surface.columns)), bool)
+        active = np.zeros((len(models), len(surface.active)), bool)
         rows = np.repeat(np.arange(len(models)), [len(each or ()) for each in places])
         active[rows, list(itertools.chain.from_iterable(filter(None, places)))] = True
         return active
-
-    def _score_alone(self, model: Model) -> Score:
-        try:
-            return self.estimate(model).score
-        except MixsiftError as error:
-            return Score.failed(str(error))
 
 
 def optimum_of(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
@@ -228,13 +232,11 @@ def optimum_of(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray 
 
 
 def _with_separation(surface: Surface, found: Optimum) -> Optimum:
-    return (
-        found._replace(directions=separating_directions(surface, found)) if isinstance(surface, RowSurface) else found
-    )
+    return found._replace(directions=unbounded_directions(surface, found)) if isinstance(surface, RowSurface) else found
 
 
 def _can_start_others(anchor: _Anchor) -> bool:
-    return anchor.optimum.converged and (anchor.optimum.directions is None or anchor.vouches)
+    return anchor.optimum.converged and (anchor.optimum.directions is None or anchor.is_regular)
 
 
 def _examined(surface: Surface, optimum: Optimum) -> _Anchor:
@@ -242,9 +244,11 @@ def _examined(surface: Surface, optimum: Optimum) -> _Anchor:
         estimate = judged(surface, optimum)
     except MixsiftError:
         return _Anchor(optimum)
-    if surface.runs_away(optimum.x):
+    if surface.runs_away(optimum.x) or (estimate.separated and surface.family.parts):
         return _Anchor(optimum)
     if estimate.separated:
-        terms = frozenset(surface.problem.separated_terms(surface.model, estimate.separated))
+        terms = frozenset(term for _, term in surface.problem.separated_terms(surface.model, estimate.separated))
         return _Anchor(optimum, bool(terms), terms)
-    return _Anchor(optimum, estimate.status == "ok" or bool((surface.on_boundary & (optimum.x == 0)).any()))
+    return _Anchor(
+        optimum, estimate.status == "ok" or estimate.singular or bool((surface.on_boundary & (optimum.x == 0)).any())
+    )

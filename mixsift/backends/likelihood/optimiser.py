@@ -17,7 +17,7 @@ _FLAT = 1e-9
 """The least curvature, under a surface's metric, that a Hessian is given."""
 
 
-class Curvature(NamedTuple):
+class LocalShape(NamedTuple):
     value: float
     gradient: np.ndarray
     hessian: np.ndarray
@@ -34,7 +34,7 @@ def whitening(matrix: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndar
     return root, directions
 
 
-def curvature(surface: Surface, x: np.ndarray, guess: np.ndarray, free: np.ndarray) -> Curvature:
+def curvature(surface: Surface, x: np.ndarray, guess: np.ndarray, free: np.ndarray) -> LocalShape:
     """The Hessian by differences of exact gradients, along directions that `guess` makes independent.
 
     Those directions keep the small eigenvalues of an ill-conditioned Hessian accurate.
@@ -46,7 +46,7 @@ def curvature(surface: Surface, x: np.ndarray, guess: np.ndarray, free: np.ndarr
         if values.max() < np.inf:
             break
     else:
-        return Curvature(float(values[-1]), gradients[-1], guess + metric, None)
+        return LocalShape(float(values[-1]), gradients[-1], guess + metric, None)
     whitened = directions[:-1] @ (gradients[:-1] - gradients[-1]).T / step
     eigenvalues, vectors = np.linalg.eigh(0.5 * (whitened + whitened.T))
     scaled = root @ vectors * np.sqrt(np.maximum(np.abs(eigenvalues), 1e-10))
@@ -54,7 +54,7 @@ def curvature(surface: Surface, x: np.ndarray, guess: np.ndarray, free: np.ndarr
     hessian[inside] = scaled @ scaled.T + _FLAT * metric[inside]
     concave = len(eigenvalues) and eigenvalues[0] < CONCAVE
     downhill = vectors[:, 0] @ directions[:-1] / np.sqrt(-eigenvalues[0]) if concave else None
-    return Curvature(float(values[-1]), gradients[-1], hessian, downhill)
+    return LocalShape(float(values[-1]), gradients[-1], hessian, downhill)
 
 
 def descend_from(

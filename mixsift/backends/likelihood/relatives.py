@@ -10,7 +10,7 @@ from mixsift.backends.likelihood.optimiser import (
     negligible,
     whitening,
 )
-from mixsift.backends.likelihood.peaks import FEW_ROWS, has_rival_peaks, is_only_peak
+from mixsift.backends.likelihood.restarts import FEW_ROWS, has_rival_peaks, is_only_peak
 from mixsift.backends.likelihood.surface import Optimum, Surface
 
 SEARCH_LIMITS = (1e-6, 1e-7, 40)

@@ -1,6 +1,7 @@
 """The surface of a family with a row kernel, by Laplace or by quadrature. x is β, then φ, then θ."""
 
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from mixsift.backends.likelihood.kernels import laplace
 from mixsift.backends.likelihood.kernels.quadrature import Quadrature
 from mixsift.backends.likelihood.surface import Optimum, Surface
 from mixsift.backends.likelihood.workbench import Workbench
-from mixsift.backends.problem import Model
-from mixsift.backends.protocol import Estimate
-from mixsift.families.base import CompiledFamily
+from mixsift.backends.notes import EXACT_FIT, NOT_CONVERGED
+from mixsift.errors import MixsiftError
+from mixsift.model.estimate import Estimate
+from mixsift.model.predictor import Model
 
 _MANY_PARAMETERS = 40
 _RUNAWAY_SD = 12.0
@@ -20,26 +22,35 @@ _RUNAWAY_SD = 12.0
 
 
 _HOPELESS_SD = 1e3
+_NOISELESS = 1e-14
 
 
 class RowSurface(Surface):
     def __init__(self, bench: Workbench, model: Model, points: int = 1) -> None:
         super().__init__(bench, model)
-        family, structure, n = self.problem.families[model.family], self.structure, self.problem.design.n
-        assert isinstance(family, CompiledFamily)
-        self.family, logits = family, len(family.logits)
-        self.n_beta, self.n_phi = logits * len(self.columns), len(family.extra_names)
-        self.owner = np.concatenate(
-            [*[np.arange(len(self.columns))] * logits, np.full(self.n_phi + structure.n_theta, -1)]
-        )
-        self.on_boundary = np.concatenate(
-            [np.zeros(self.n_beta, bool), np.full(self.n_phi, bool(family.boundary)), structure.diagonal]
-        )
-        response, slots, self._constant = bench.response(model.family)
-        offsets = model.formula.offsets
-        offset = bench.layout.arrange(self.problem.design.offset(offsets)) if offsets else np.empty(0)
-        data = laplace.Data(self.pool.rows, offset, response, slots, family.row_kernel(), family.skew_kernel())
-        heights = (logits, logits, family.n_derivatives, logits * (logits + 1) // 2, logits)
+        family, response, self._constant = bench.response(self.family)
+        structure, design, n = self.structure, self.problem.design, self.problem.design.n
+        self.family, curved, channels = family, family.n_curved, family.n_channels
+        pairs = [
+            (j, k) for each in self.predictors for k in each.channels for j in self.pool.position[each.name].values()
+        ]
+        self.coefficients = np.array(pairs, np.int64).reshape(-1, 2)
+        """Each coefficient's row of the pool, and its channel."""
+        self.n_beta, self.n_phi, self.n_thresholds = len(pairs), len(family.extras), family.n_thresholds
+        self.owner = np.concatenate([self.coefficients[:, 0], np.full(self.n_phi + structure.n_theta, -1)])
+        at_zero = [bool(each.boundary) for each in family.extras]
+        self.on_boundary = np.concatenate([np.zeros(self.n_beta, bool), np.array(at_zero, bool), structure.diagonal])
+        self._sizes = [
+            self.n_beta + at for at, each in enumerate(family.extras) if each.role == "scale" and not at_zero[at]
+        ]
+        self._units = np.where(np.arange(channels) < len(family.logits), family.kernel_unit, 1.0)
+        offset = np.empty((0, n))
+        if model.formula.every_offset:
+            offsets = np.array([design.offset(each.offsets) for each in self.predictors for _ in each.labels])
+            offset = bench.layout.arrange(offsets / self._units[:, None])
+        slots, kernels = np.array(family.slots, np.int64).reshape(-1, 4), (family.row_kernel(), family.skew_kernel())
+        data = laplace.Data(self.pool.rows, self.coefficients, offset, response, slots, curved, *kernels)
+        heights = (channels, channels, family.n_derivatives, curved * (curved + 1) // 2, channels + 1)
         limits.require_memory(8 * (n * sum(heights) + 4 * structure.cross_size), f"A {family.name} model of {n:,} rows")
         rows, system = structure.workspace()
         scratch = np.zeros((8, structure.vector_size)), np.zeros((3, structure.cross_size)), np.zeros(1, bool)
@@ -62,49 +73,58 @@ class RowSurface(Surface):
         size, structure = len(self.structure.effects.pairs), self.structure
         if points == 1 or not size:
             return self.laplace
-        logits, out, (groups,) = len(self.family.logits), self.laplace.work.derivatives, structure.levels
-        averaged = np.array([*range(1, 1 + logits), *range(4, 4 + 3 * len(self.family.slots), 3)])
+        logits, out, (groups,) = self.family.n_curved, self.laplace.work.derivatives, structure.levels
+        height = 1 + logits + logits * (logits + 1) // 2
+        averaged = np.array(
+            [*range(1, 1 + logits), *range(len(out) - height * len(self.family.slots), len(out), height)]
+        )
         shapes = [
             out.shape,
             (len(averaged), out.shape[1]),
             (5, size * groups),
             (3, groups),
-            (structure.n_theta, groups),
+            (structure.n_entries, groups),
         ]
         shapes.append((2, size, size * groups))
         return Quadrature(self.laplace, *product_rule(points, size), averaged, *map(np.empty, shapes))
 
     def start(self) -> np.ndarray:
         eta, phi = self.family.start()
-        eta, offset = self.bench.layout.arrange(eta), self.laplace.data.offset
+        eta, offset = self.bench.layout.arrange(eta / self._units[:, None]), self.laplace.data.offset
         if len(offset):
             eta = eta - offset
-            phi = phi if self.family.has_intercept else phi + offset.mean()
-        beta, active = np.zeros((len(eta), len(self.columns))), self.active
-        projected = (self.pool.rows @ eta.T)[active] / eta.shape[1]
-        beta[:, active] = np.linalg.solve(
-            self.pool.gram[active][:, active] + 1e-4 * np.eye(len(projected)), projected
-        ).T
+            phi[: self.n_thresholds] += offset[0].mean()
+        beta, (rows, channels) = np.zeros(self.n_beta), self.coefficients.T
+        projected = (self.pool.rows @ eta.T)[rows, channels] / eta.shape[1]
+        free = self.active[rows]
+        beta[free] = np.linalg.solve(self._gram[free][:, free] + 1e-4 * np.eye(free.sum()), projected[free])
         theta = self.structure.diagonal * np.where(self.structure.is_intercept, 0.6, 0.3)
-        return np.concatenate([beta.ravel(), phi, theta])
+        return np.concatenate([beta, phi, theta])
+
+    @cached_property
+    def _gram(self) -> np.ndarray:
+        """Of the coefficients' columns, with zeros between channels."""
+        rows, channels = self.coefficients.T
+        return np.asarray(self.pool.gram[rows][:, rows] * (channels[:, None] == channels))
 
     def metric(self, x: np.ndarray) -> np.ndarray:
-        metric, size = np.diag(1 / (1 + x * x)), len(self.columns)
-        for first in range(0, self.n_beta, size or 1):
-            metric[first : first + size, first : first + size] = self.pool.gram + 1e-13 * np.eye(size)
+        metric = np.diag(1 / (1 + x * x))
+        metric[: self.n_beta, : self.n_beta] = self._gram + 1e-13 * np.eye(self.n_beta)
+        if self._sizes:
+            metric[self._sizes, self._sizes] = 1 / np.maximum(x[self._sizes] ** 2, 1e-30)
         return metric
 
     def forget(self) -> None:
         self.laplace.warm[0] = False
 
     def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
-        if self.structure.n_theta and len(x) < _MANY_PARAMETERS:
+        if len(x) < _MANY_PARAMETERS and (self.structure.n_theta or self.n_phi or self.family.parts):
             return None
         self.evaluate([x], 1e-3)
-        logits, out = len(self.family.logits), self.laplace.work.derivatives
+        logits, out = self.family.n_curved, self.laplace.work.derivatives
         weights = np.zeros((logits, logits))
         weights[np.tril_indices(logits)] = out[1 + logits : 1 + logits + logits * (logits + 1) // 2].sum(axis=1)
-        if self.n_phi or not (np.isfinite(weights).all() and np.diag(weights).min() > 0):
+        if self.n_phi or self.family.parts or not (np.isfinite(weights).all() and np.diag(weights).min() > 0):
             return None if len(x) < _MANY_PARAMETERS else 0.2 * self.problem.sample_size * self.metric(x)
         hessian = self.metric(x) * min(self.structure.levels, default=1)
         hessian[: self.n_beta, : self.n_beta] += np.kron(weights + np.tril(weights, -1).T, self.pool.gram)
@@ -126,7 +146,7 @@ class RowSurface(Surface):
             return True
         out = self.bench.layout.restore(self.laplace.work.derivatives[: 1 + len(saturated)])
         # One category of a nominal outcome can run away alone. Its misses are the slopes in its own logit.
-        misses = np.abs(out[1:] * saturated).sum(axis=1)[saturated.any(axis=1)] if len(saturated) > 1 else []
+        misses = np.abs(out[1:] * saturated).sum(axis=1)[saturated.any(axis=1)] if len(self.family.logits) > 1 else []
         touched = (np.unique(design.variables.group(each.group).codes[rows]).size for each in self.structure.blocks)
         return not min([out[0, rows].sum(), *misses]) > 2 * max(touched)
 
@@ -136,7 +156,7 @@ class RowSurface(Surface):
         With it comes whether their SD is past all sense.
         """
         design, blocks = self.problem.design, self.structure.blocks
-        variances, columns = np.zeros((len(self.family.logits), design.n)), []
+        variances, columns = np.zeros((self.family.n_curved, design.n)), []
         for block, factor in zip(blocks, self.structure.factors(theta), strict=True):
             z, by_logit = design.matrix(block.columns), factor.reshape(len(block.logits), len(block.columns), -1)
             variances[list(block.logits)] += ((z @ by_logit) ** 2).sum(axis=2)
@@ -149,21 +169,61 @@ class RowSurface(Surface):
                     rows[:] = False
         return saturated, bool(saturated.any() and np.median(variances[saturated]) > _HOPELESS_SD**2)
 
+    def require_optimum(self, optimum: Optimum) -> None:
+        if (self.points == 1 or not optimum.converged) and self.runs_away(optimum.x):
+            raise MixsiftError(
+                "The random effects predict nearly every outcome, so their variance grows beyond where the likelihood "
+                "can be approximated. Fit a simpler model, or use backend='pymc'."
+            )
+        if not self.family.discrete and self._is_noiseless(optimum.x):
+            raise MixsiftError(EXACT_FIT)
+        if self.family.discrete and self.constant - optimum.value > 1e-3:
+            raise MixsiftError(NOT_CONVERGED)
+        super().require_optimum(optimum)
+
+    def _is_noiseless(self, x: np.ndarray) -> bool:
+        """Whether the density of some rows has closed in on their response."""
+        eta = self.bench.layout.restore(self._fixed_part(x)) * self._units[:, None]
+        with np.errstate(all="ignore"):
+            variance = self.family.variance(eta, self._extra(x))
+        return bool(
+            (variance < _NOISELESS * np.minimum(self.family.y.var(), self.family.mean(eta, self._extra(x)) ** 2)).any()
+        )
+
+    def _extra(self, x: np.ndarray) -> np.ndarray:
+        return self.family.to_extra(x[self.n_beta : self.n_beta + self.n_phi])
+
+    def _fixed_part(self, x: np.ndarray) -> np.ndarray:
+        """Xβ + offset, (L, n), as the kernel has it."""
+        by_channel = np.zeros((self.family.n_channels, len(self.pool.rows)))
+        by_channel[self.coefficients[:, 1], self.coefficients[:, 0]] = x[: self.n_beta]
+        offset = self.laplace.data.offset
+        return np.asarray(by_channel @ self.pool.rows + (offset if len(offset) else 0))
+
+    def limit_note(self, x: np.ndarray) -> str:
+        if not self.family.parts:
+            return ""
+        return self.family.at_limit(self.bench.layout.restore(self._fixed_part(x)), self._extra(x))
+
     def linear_map(self) -> np.ndarray:
         """The matrix from β and the thresholds, if there are any, to the user's."""
-        size, n_thresholds = len(self.columns), 0 if self.family.has_intercept else self.n_phi
-        matrix, to_user = np.eye(self.n_beta + n_thresholds), self.to_user()
-        for first in range(0, self.n_beta, size or 1):
-            matrix[first : first + size, first : first + size] = to_user
-        if n_thresholds:
-            matrix[size:, :size] = self.pool.means / self.pool.scales
+        matrix = np.eye(self.n_beta + self.n_thresholds)
+        for predictor in self.predictors:
+            to_user, shifts = self.to_user(predictor)
+            for at, own in enumerate(predictor.coefficients):
+                matrix[np.ix_(own, own)] = to_user * self._units[predictor.first_channel]
+                for threshold in predictor.shifts[at] if predictor.shifts else ():
+                    matrix[self.n_beta + threshold, own] = shifts
         return matrix
+
+    def factors(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        pairs = zip(self.structure.blocks, self.structure.factors(self.theta(x)), strict=True)
+        return tuple(self._units[block.logits[0]] * factor for block, factor in pairs)
 
     def estimate(self, optimum: Optimum) -> Estimate:
         x, free, matrix = optimum.x, self.free, self.linear_map()
         matrix = matrix[free[: len(matrix)]]
         values, n_coef = matrix @ x[: matrix.shape[1]], int(free[: self.n_beta].sum())
-        phi = x[self.n_beta : self.n_beta + self.n_phi]
         moves = np.eye(len(x))[:, free]
         unbounded = np.zeros(len(matrix), bool)
         if optimum.directions is not None:
@@ -177,31 +237,30 @@ class RowSurface(Surface):
             loglik=self.constant - optimum.value,
             coef=values[:n_coef],
             vcov=0.5 * (vcov + vcov.T),
-            extra=self.family.to_extra(phi) if self.family.has_intercept else values[n_coef:],
-            factors=self.structure.factors(self.theta(x)),
+            extra=np.concatenate([values[n_coef:], self._extra(x)[self.n_thresholds :]]),
+            factors=self.factors(x),
             separated=tuple(np.flatnonzero(unbounded).tolist()),
             points=self.points,
         )
 
     def pack(self, estimate: Estimate) -> np.ndarray:
         x, matrix = np.zeros(len(self.owner)), self.linear_map()
-        x[self.free] = np.concatenate(
-            [estimate.coef, self.family.to_phi(estimate.extra), self.structure.theta(estimate.factors)]
-        )
+        pairs = zip(self.structure.blocks, estimate.factors, strict=True)
+        theta = self.structure.theta([factor / self._units[block.logits[0]] for block, factor in pairs])
+        x[self.free] = np.concatenate([estimate.coef, self.family.to_phi(estimate.extra), theta])
         x[: len(matrix)] = np.linalg.solve(matrix, x[: len(matrix)]) * self.free[: len(matrix)]
         return x
 
-    def modes(self, x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def modes(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
         self.with_points(1).evaluate([x])
-        return self.structure.by_block(
-            self.theta(x), self.laplace.vectors[laplace.MODES], self.laplace.crosses[laplace.INVERSE]
-        )
+        return self.laplace.vectors[laplace.MODES], self.laplace.crosses[laplace.INVERSE], self.laplace.system
 
     def linear_predictor(self, x: np.ndarray) -> np.ndarray:
-        """η (L, n) at the conditional modes, in the user's row order."""
-        design, modes = self.problem.design, self.modes(x)
+        """η (L, n) at the conditional modes, as the kernel has it but in the user's row order."""
+        design, structure = self.problem.design, self.structure
+        modes = structure.by_block(structure.factors(self.theta(x)), *self.modes(x)[:2])
         eta = self.bench.layout.restore(self.laplace.work.fixed)
-        for block, (effects, _) in zip(self.structure.blocks, modes, strict=True):
+        for block, (effects, _) in zip(structure.blocks, modes, strict=True):
             by_row = effects[design.variables.group(block.group).codes].reshape(design.n, len(block.logits), -1)
             eta[list(block.logits)] += np.einsum("nkc,cn->kn", by_row, design.rows(block.columns))
         return eta

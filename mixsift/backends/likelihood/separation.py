@@ -7,8 +7,21 @@ from mixsift.backends.likelihood.surface import Optimum
 
 _FLAT = 0.02
 """At a separated limit the curvature along the move is about the likelihood left to gain: far below this."""
+_LEVEL = 1e-4
 _DECIDED = 2.0
 """Every link puts a row whose probability is within 10⁻⁵ of 1 further out than this."""
+
+
+def unbounded_directions(surface: RowSurface, optimum: Optimum) -> np.ndarray | None:
+    """The moves of separation or else, in a sub-model, those along which it has run to a limit."""
+    found = separating_directions(surface, optimum)
+    own = np.flatnonzero(surface.free[: surface.n_beta] & (surface.coefficients[:, 1] >= len(surface.family.logits)))
+    if found is not None or not len(own) or not optimum.converged:
+        return found
+    curvatures, axes = np.linalg.eigh(optimum.hessian[np.ix_(own, own)])
+    directions = np.zeros((len(optimum.x), (curvatures < _LEVEL).sum()))
+    directions[own] = np.where(np.abs(axes) > 1e-3, axes, 0)[:, curvatures < _LEVEL]
+    return np.linalg.qr(directions).Q if directions.size else None
 
 
 def separating_directions(surface: RowSurface, optimum: Optimum) -> np.ndarray | None:
@@ -19,18 +32,18 @@ def separating_directions(surface: RowSurface, optimum: Optimum) -> np.ndarray |
     pushed out; the moves that leave all the rest alone are the result.
     """
     family = surface.family
-    linear = np.flatnonzero(surface.free[: surface.n_beta + surface.n_phi * (not family.has_intercept)])
+    linear = np.flatnonzero(surface.free[: surface.n_beta + surface.n_thresholds])
     if not len(linear) or not optimum.value < np.inf:
         return None
     if optimum.converged and np.linalg.eigvalsh(optimum.hessian[np.ix_(linear, linear)])[0] > _FLAT:
         return None
     row, on_eta, on_extra, exact = family.constraints()
-    x_rows = surface.bench.layout.restore(surface.pool.rows[surface.active]).T[row]
-    matrix = (on_eta[:, :, None] * x_rows[:, None, :]).reshape(len(row), -1)
+    columns, channels = surface.coefficients[linear[linear < surface.n_beta]].T
+    matrix = np.hstack(
+        [on_eta[:, channels] * surface.bench.layout.restore(surface.pool.rows[columns]).T[row], on_extra]
+    )
     slack = np.einsum("jk,kj->j", on_eta, surface.linear_predictor(optimum.x)[:, row])
-    if not family.has_intercept:
-        matrix = np.hstack([matrix, on_extra])
-        slack += on_extra @ optimum.x[surface.n_beta : surface.n_beta + surface.n_phi]
+    slack += on_extra @ optimum.x[surface.n_beta : surface.n_beta + surface.n_thresholds]
     decided = ~exact & (slack > _DECIDED)
     moves = _null_space(matrix[~decided])
     if not moves.size:

@@ -1,17 +1,32 @@
 """A model's random part, numbered and scaled for the kernels."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixsift.backends.likelihood.kernels.descent import objective_address
 from mixsift.backends.likelihood.kernels.effects import AT, SIZE, Effects, Rows
 from mixsift.backends.likelihood.kernels.sparse import Sparse
+from mixsift.backends.likelihood.kernels.structured import FILL, Structured
 from mixsift.backends.likelihood.kernels.systems import Blocks
 from mixsift.backends.likelihood.layout import Layout, cells_of
-from mixsift.backends.problem import Block
-from mixsift.formulas.coding import Column
+from mixsift.compiled import by_address
+from mixsift.covariances.base import Covariance
 from mixsift.formulas.design import Design
+from mixsift.model.predictor import Block
+
+_AT_LIMIT = 1e-3
+
+
+@functools.cache
+def _compiled_fill(fill: Any) -> Any:
+    return by_address(fill, FILL)
+
+
+def fill_address(covariance: Covariance) -> int:
+    return int(_compiled_fill(covariance.fill).address)
 
 
 class _Placed(NamedTuple):
@@ -23,10 +38,10 @@ class _Placed(NamedTuple):
 
 
 class Structure:
-    """The effects of `blocks`, in their order. θ is each block's lower triangle, by rows.
+    """The effects of `blocks`, in their order. θ is the parameters of each block's covariance in turn.
 
-    A block's columns are made orthonormal. That does not change the model, as the block's covariance
-    is unstructured, and it leaves a block of one column merely scaled.
+    The columns of a block with a free covariance are made orthonormal, which does not change the model. Those of any
+    other are only scaled: each on its own, or all alike if they share a variance.
     """
 
     def __init__(self, design: Design, layout: Layout, blocks: Sequence[Block]) -> None:
@@ -34,18 +49,21 @@ class Structure:
         self.placed: list[_Placed] = []
         groups = list(dict.fromkeys(block.group for block in blocks))
         slopes: list[np.ndarray] = []
-        whitened: dict[tuple[Column, ...], tuple[list[int], np.ndarray]] = {}
+        whitened: dict[Any, tuple[list[int], np.ndarray]] = {}
         effects: list[tuple[int, int, int]] = []
         entries: list[tuple[int, int]] = []
+        places: list[tuple[int, int]] = []
         for block in blocks:
-            if block.columns not in whitened:
-                whitened[block.columns] = _whiten(design, layout, block.columns, slopes)
-            rows, to_user = whitened[block.columns]
-            first, before = len(effects), len(entries)
+            key = block.columns, block.covariance.is_free, block.covariance.hom
+            if key not in whitened:
+                whitened[key] = _whiten(design, layout, block, slopes)
+            rows, to_user = whitened[key]
+            first, before = len(effects), len(places)
             effects += [(groups.index(block.group), row, logit) for logit in block.logits for row in rows]
-            entries += [(first + i, first + j) for i in range(block.size) for j in range(i + 1)]
+            entries += [(first + i, first + j) for i, j in block.covariance.entries]
+            places += [(first + i, first + j) for i, j in block.covariance.places]
             joined = to_user if len(block.logits) == 1 else np.kron(np.eye(len(block.logits)), to_user)
-            self.placed.append(_Placed(first, slice(before, len(entries)), joined))
+            self.placed.append(_Placed(first, slice(before, len(places)), joined))
         labels = [design.variables.group(group) for group in groups]
         self.n_factors, self.levels = len(groups), [len(each.levels) for each in labels]
         partitions = _partitions([each.codes[layout.chunk_rows].ravel() for each in labels], self.levels)
@@ -55,19 +73,22 @@ class Structure:
         theta_row, theta_column = np.array(entries, np.int64).reshape(-1, 2).T.copy()
         pairs, self.cross_size = _pairs(effects, partitions)
         self.effects = Effects(start, pairs, theta_row, theta_column)
-        self.vector_size, self.n_theta = int(start[-1]), len(entries)
-        self.diagonal = theta_row == theta_column
-        self.is_intercept = np.array([effects[row][1] < 0 for row in theta_row], bool)
+        self.vector_size, self.n_theta, self.n_entries = int(start[-1]), len(places), len(entries)
+        self.row, self.column = np.array(places, np.int64).reshape(-1, 2).T
+        """The two effects that each θ concerns."""
+        self.diagonal = self.row == self.column
+        self.is_intercept = np.array([effects[row][1] < 0 for row in self.row], bool)
+        self.is_free = all(block.covariance.is_free for block in blocks)
+        self.cell_ends = [(key, ends) for key, (_, ends) in partitions.items()]
+        """For each partition: its two factors, and each cell's group in both."""
+        self.factor_of = [factor for factor, _, _ in effects]
         self.reach = max([1.0, *(float(np.abs(each).max()) / 4 for each in slopes)])
         """How far the rarest values of the slopes stand out beyond those of a normal column."""
         self._pattern = None
         if self.n_factors > 1:
             from mixsift.backends.likelihood.elimination import Pattern
 
-            factors = [factor for factor, _, _ in effects]
-            self._pattern = Pattern(
-                self.effects, factors, self.levels, {key: ends for key, (_, ends) in partitions.items()}
-            )
+            self._pattern = Pattern(self.effects, self.factor_of, self.levels, dict(self.cell_ends))
 
     def rows(self) -> Rows:
         """Z, with scratch of its own."""
@@ -80,28 +101,51 @@ class Structure:
             return rows, self._pattern.system()
         return rows, Blocks(np.empty(self.cross_size), np.empty(sum(self.levels)))
 
+    def objective(self, kernel: Any, size: int) -> Any:
+        """A model of the kernels whose x, of `size` entries, ends with θ in place of the entries of Λ."""
+        if self.is_free:
+            return kernel
+        table = [
+            (fill_address(each), each.size, each.hom, each.n_params, len(each.entries)) for each in self._covariances
+        ]
+        full, scratch = np.zeros((2, size - self.n_theta + self.n_entries)), np.zeros((2, self.n_entries), complex)
+        return Structured(kernel, objective_address(kernel), np.array(table, np.int64), full, scratch)
+
+    @property
+    def _covariances(self) -> list[Covariance]:
+        return [block.covariance for block in self.blocks]
+
+    def own_factors(self, theta: np.ndarray) -> list[np.ndarray]:
+        """Each block's part of Λ."""
+        return [each.factor(theta[placed.theta]) for each, placed in zip(self._covariances, self.placed, strict=True)]
+
     def factors(self, theta: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each block's covariance factor, in the user's units."""
-        size = len(self.effects.pairs)
-        whole = np.zeros((size, size))
-        whole[self.effects.theta_row, self.effects.theta_column] = theta
-        spans = [slice(each.first, each.first + len(each.to_user)) for each in self.placed]
-        return tuple(each.to_user @ whole[span, span] for each, span in zip(self.placed, spans, strict=True))
+        """Each block's covariance factor, in the user's columns."""
+        return tuple(placed.to_user @ own for placed, own in zip(self.placed, self.own_factors(theta), strict=True))
 
     def theta(self, factors: Sequence[np.ndarray]) -> np.ndarray:
         """The inverse of `factors`, for any square roots of the covariances."""
-        theta = np.empty(self.n_theta)
-        for placed, factor in zip(self.placed, factors, strict=True):
-            lower = np.linalg.qr(np.linalg.solve(placed.to_user, factor).T).R.T
-            theta[placed.theta] = (lower * np.where(np.diag(lower) < 0, -1, 1))[np.tril_indices(len(lower))]
-        return theta
+        pieces = zip(self._covariances, self.placed, factors, strict=True)
+        return np.concatenate([[], *(each.parameters(np.linalg.solve(at.to_user, root)) for each, at, root in pieces)])
+
+    def deficient(self, theta: np.ndarray) -> list[Block]:
+        """The blocks whose covariance is singular. A structure's correlation ends near its limit, and not on it."""
+        found = []
+        for block, placed in zip(self.blocks, self.placed, strict=True):
+            own = theta[placed.theta]
+            if not own[self.diagonal[placed.theta]].all():
+                found.append(block)
+            elif not block.covariance.is_free:
+                root = block.covariance.factor(own)
+                found += [block] * bool(np.linalg.svd(root / np.linalg.norm(root, axis=1)[:, None]).S[-1] < _AT_LIMIT)
+        return found
 
     def by_block(
-        self, theta: np.ndarray, modes: np.ndarray, inverse: np.ndarray
+        self, factors: Sequence[np.ndarray], modes: np.ndarray, inverse: np.ndarray
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each block, in the user's units, Λu (groups, size) and ΛH⁻¹Λ' (groups, size, size)."""
+        """For each block, with F its factor, F u (groups, size) and F H⁻¹ F' (groups, size, size)."""
         start, pairs, found = self.effects.start, self.effects.pairs, []
-        for placed, factor in zip(self.placed, self.factors(theta), strict=True):
+        for placed, factor in zip(self.placed, factors, strict=True):
             own = range(placed.first, placed.first + len(factor))
             spherical = modes[start[own.start] : start[own.stop]].reshape(len(own), -1).T
             within = np.array([[inverse[pairs[e, f, AT] :][: pairs[e, f, SIZE]] for f in own] for e in own])
@@ -109,15 +153,17 @@ class Structure:
         return found
 
 
-def _whiten(
-    design: Design, layout: Layout, columns: tuple[Column, ...], slopes: list[np.ndarray]
-) -> tuple[list[int], np.ndarray]:
+def _whiten(design: Design, layout: Layout, block: Block, slopes: list[np.ndarray]) -> tuple[list[int], np.ndarray]:
     """Append the whitened columns to `slopes`. Returns their rows there (-1 for ones) and the map of effects back."""
-    ones = int(not columns[0].parts)
+    columns, covariance = block.columns, block.covariance
+    ones = int(not columns[0].parts and covariance.is_free)
     if len(columns) == ones:
         return [-1], np.ones((1, 1))
     z, to_user = design.rows(columns), np.eye(len(columns))
-    for j in range(ones, len(z)):
+    if not covariance.is_free:
+        sizes = np.sqrt(np.mean(z * z, axis=None if covariance.hom else 1)) * np.ones(len(z))
+        z, to_user = z / sizes[:, None], to_user / sizes
+    for j in range(ones, len(z) * covariance.is_free):
         size = np.sqrt(z[j] @ z[j] / design.n)
         shares = z[:j] @ z[j] / design.n
         rest = z[j] - shares @ z[:j]

@@ -9,8 +9,10 @@ import numpy as np
 
 from mixsift.backends.likelihood.kernels.descent import Batch, Scratch, descend
 from mixsift.backends.likelihood.workbench import Workbench
-from mixsift.backends.problem import Model
-from mixsift.backends.protocol import Estimate
+from mixsift.backends.notes import NOT_CONVERGED
+from mixsift.errors import MixsiftError
+from mixsift.model.estimate import Estimate
+from mixsift.model.predictor import Model, Predictor
 
 EXACT_MODES = 1e-18
 """The Newton decrement for modes whose gradients will be differenced."""
@@ -45,11 +47,11 @@ class Surface(ABC):
     def __init__(self, bench: Workbench, model: Model) -> None:
         problem = bench.problem
         self.bench, self.problem, self.model = bench, problem, model
-        self.columns = problem.columns(model)
-        self.centred = () in problem.fixed_terms(model)
-        self.pool = bench.pool(self.columns, self.centred)
+        self.family, self.predictors = problem.family(model), problem.predictors(model)
+        self.columns = tuple((each.name, each.columns, each.has_constant) for each in self.predictors)
+        self.pool = bench.pool(self.columns)
         self.structure = bench.structure(problem.blocks(model))
-        self.active = np.ones(len(self.columns), bool)
+        self.active = np.ones(len(self.pool.rows), bool)
 
     @property
     @abstractmethod
@@ -72,8 +74,21 @@ class Surface(ABC):
         """The x of an estimate of this model."""
 
     @abstractmethod
-    def modes(self, x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each block, the conditional modes (groups, size) and covariances (groups, size, size) at x."""
+    def factors(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each block's covariance factor F, in the user's units."""
+
+    @abstractmethod
+    def modes(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+        """At x: the modes u, of which F u are the effects; H⁻¹ as a cross array; and the system that has H factored."""
+
+    def require_optimum(self, optimum: Optimum) -> None:
+        """Raise `MixsiftError`, with the reason, unless `optimum` is a maximum of the likelihood."""
+        if not optimum.converged:
+            raise MixsiftError(NOT_CONVERGED)
+
+    def limit_note(self, x: np.ndarray) -> str:
+        """As `Family.at_limit`."""
+        return ""
 
     @property
     def free(self) -> np.ndarray:
@@ -107,7 +122,11 @@ class Surface(ABC):
         if model.formula.has_intercept != self.model.formula.has_intercept:
             return None
         try:
-            return [self.pool.position[column.parts] for column in self.problem.columns(model)]
+            if not model.formula.parts:
+                position = self.pool.position[""]
+                return [position[column.parts] for column in self.problem.columns(model)]
+            predictors = self.problem.predictors(model)
+            return [self.pool.position[each.name][column.parts] for each in predictors for column in each.columns]
         except KeyError:
             return None
 
@@ -131,7 +150,8 @@ class Surface(ABC):
         masks = np.ascontiguousarray(active), np.ascontiguousarray(free)
         batch = Batch(*masks, np.array(x, order="C"), np.zeros(x.shape), np.empty((len(x), 3)))
         scratch = Scratch(np.empty(size, np.int64), np.empty((2, size, size)), np.zeros((5, x.shape[1])))
-        descend(self.kernel, batch, np.array(centres, order="C"), np.array(hessian, order="C"), *limits, scratch)
+        model = self.structure.objective(self.kernel, x.shape[1])
+        descend(model, batch, np.array(centres, order="C"), np.array(hessian, order="C"), *limits, scratch)
         return batch
 
     def evaluate(
@@ -147,9 +167,10 @@ class Surface(ABC):
         batch = self.descend(active, nothing_free, points, points, no_hessian, (1.0, precision, 1))
         return batch.outcome[:, 0], batch.gradient
 
-    def to_user(self) -> np.ndarray:
-        """The matrix from one linear predictor's standardised coefficients to the user's, over all columns."""
-        matrix = np.diag(1 / self.pool.scales)
-        if self.centred and self.problem.families[self.model.family].has_intercept:
-            matrix[0] -= self.pool.means / self.pool.scales
-        return matrix
+    def to_user(self, predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix from a channel's standardised coefficients to the user's, and the constant that each adds."""
+        own = list(self.pool.position[predictor.name].values())
+        matrix, shifts = np.diag(1 / self.pool.scales[own]), self.pool.means[own] / self.pool.scales[own]
+        if predictor.has_constant and not predictor.shifts:
+            matrix[0] -= shifts
+        return matrix, shifts

@@ -1,22 +1,21 @@
 """What the models of one problem share: the row layout, standardised columns and random structures."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixsift.backends.likelihood.layout import Layout
 from mixsift.backends.likelihood.structure import Structure
-from mixsift.backends.problem import Problem
 from mixsift.errors import MixsiftError
-from mixsift.families.base import CompiledFamily
-from mixsift.families.gaussian import Gaussian
+from mixsift.families.base import Family
 from mixsift.formulas.coding import Column
 from mixsift.formulas.design import Design
+from mixsift.model.problem import Problem
 
 
 class Pool(NamedTuple):
-    """Fixed columns in the layout's order, as (value - mean) / scale."""
+    """Each predictor's fixed columns in turn, in the layout's order, as (value - mean) / scale."""
 
     rows: np.ndarray
     """(P, n)"""
@@ -24,8 +23,8 @@ class Pool(NamedTuple):
     scales: np.ndarray
     gram: np.ndarray
     """(P, P), over n."""
-    position: dict[tuple[tuple[str, int], ...], int]
-    """The row of each column, by its parts."""
+    position: dict[str, dict[tuple[tuple[str, int], ...], int]]
+    """The row of each predictor's columns, by their parts."""
 
 
 class GaussianResponse(NamedTuple):
@@ -40,6 +39,11 @@ class GaussianResponse(NamedTuple):
     spread: float
     unit: float
     """The square root of the geometric mean of the user's precisions."""
+    log_jacobian: float
+
+
+Columns = tuple[tuple[str, tuple[Column, ...], bool], ...]
+"""For each predictor: its name, its columns, and whether they may be centred."""
 
 
 class Workbench:
@@ -50,10 +54,10 @@ class Workbench:
         self.layout = layout = Layout(design.n, [design.variables.group(group) for group in design.formula.groups])
         self.pool = pool = functools.lru_cache(4)(functools.partial(_pool, design, layout))
         self.structure = functools.lru_cache(16)(functools.partial(Structure, design, layout))
-        self.response = functools.cache(functools.partial(_response, problem, layout))
+        self.response = functools.cache(functools.partial(_response, layout))
         self.gaussian_response = functools.lru_cache(4)(
-            lambda columns, centred, offsets: _gaussian_response(
-                problem, layout, pool(columns, centred), centred, offsets
+            lambda name, columns, offsets: _gaussian_response(
+                design, problem.families[name], layout, pool(columns), columns[0][2], offsets
             )
         )
 
@@ -61,10 +65,13 @@ class Workbench:
         return Workbench, (self.problem,)
 
 
-def _pool(design: Design, layout: Layout, columns: tuple[Column, ...], centred: bool) -> Pool:
+def _pool(design: Design, layout: Layout, wanted: Columns) -> Pool:
+    columns = [(name, column, centred) for name, own, centred in wanted for column in own]
     design.require_room(len(columns))
+    position: dict[str, dict[Any, int]] = {name: {} for name, _, _ in wanted}
     rows, means, scales = np.empty((len(columns), design.n)), np.zeros(len(columns)), np.ones(len(columns))
-    for j, column in enumerate(columns):
+    for j, (name, column, centred) in enumerate(columns):
+        position[name][column.parts] = j
         if not column.parts:
             rows[j] = 1.0
             continue
@@ -73,23 +80,21 @@ def _pool(design: Design, layout: Layout, columns: tuple[Column, ...], centred: 
         np.subtract(values, means[j], out=rows[j])
         scales[j] = np.sqrt(np.einsum("i,i", rows[j], rows[j]) / design.n)
         rows[j] *= 1 / scales[j]
-    position = {column.parts: j for j, column in enumerate(columns)}
     return Pool(rows, means, scales, rows @ rows.T / design.n, position)
 
 
-def _response(problem: Problem, layout: Layout, name: str) -> tuple[np.ndarray, np.ndarray, float]:
-    """A family's packed response and slots in the layout's order, and its log-likelihood's constant."""
-    family = problem.families[name]
-    assert isinstance(family, CompiledFamily)
-    return layout.arrange(family.packed), layout.arrange(family.slots), float(family.constants().sum())
+def _response(layout: Layout, family: Family) -> tuple[Family, np.ndarray, float]:
+    """The family in its own unit, its packed response in the layout's order, and its log-likelihood's constant."""
+    family = family.in_own_unit()
+    return family, layout.arrange(family.packed), float(family.constants().sum())
 
 
 def _gaussian_response(
-    problem: Problem, layout: Layout, pool: Pool, centred: bool, offsets: tuple[str, ...]
+    design: Design, family: Family, layout: Layout, pool: Pool, centred: bool, offsets: tuple[str, ...]
 ) -> GaussianResponse:
-    family, design = problem.families["gaussian"], problem.design
-    assert isinstance(family, Gaussian)
-    y = layout.arrange(family.y - design.offset(offsets) if offsets else family.y)
+    normal = family.normal
+    assert normal
+    y = layout.arrange(normal.values - design.offset(offsets) if offsets else normal.values)
     centre = float(y.mean()) if centred else 0.0
     y = y - centre
     spread = float(np.sqrt(np.einsum("i,i", y, y) / design.n))
@@ -98,11 +103,11 @@ def _gaussian_response(
     y /= spread
     gram, precisions, unit = np.empty((len(pool.rows) + 1,) * 2), np.ones(design.n), 1.0
     gram[:-1, :-1] = pool.gram * design.n
-    if design.weights is not None:
-        unit = float(np.exp(0.5 * np.log(design.weights).mean()))
-        precisions = layout.arrange(design.weights) / unit**2
+    if family.precisions is not None:
+        unit = float(np.exp(0.5 * np.log(normal.precisions).mean()))
+        precisions = layout.arrange(normal.precisions) / unit**2
         gram[:-1, :-1] = (pool.rows * precisions) @ pool.rows.T
     weighted = precisions * y
     gram[-1, :-1] = gram[:-1, -1] = pool.rows @ weighted
     gram[-1, -1] = np.einsum("i,i", y, weighted)
-    return GaussianResponse(y, precisions[None], gram, centre, spread, unit)
+    return GaussianResponse(y, precisions[None], gram, centre, spread, unit, normal.log_jacobian)

@@ -17,10 +17,11 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from mixsift import limits
 from mixsift.backends.notes import NOT_CONVERGED, separation_note
-from mixsift.backends.problem import Model, Problem
-from mixsift.backends.protocol import Estimate
 from mixsift.backends.statsmodels.columns import orthogonal
 from mixsift.errors import MixsiftError
+from mixsift.model.estimate import Estimate
+from mixsift.model.predictor import Model
+from mixsift.model.problem import Problem
 
 _BINOMIAL_LINKS = {"logit": families.links.Logit, "probit": families.links.Probit, "cloglog": families.links.CLogLog}
 _LATENT = {"logit": "logit", "probit": "probit", "cloglog": stats.gumbel_l}
@@ -41,7 +42,7 @@ def fit_discrete(problem: Problem, model: Model) -> Estimate:
     matrix = design.matrix(problem.columns(model))
     limits.require_memory(64 * family.frequencies.sum() * (matrix.shape[1] + 1), "Repeating each row by its weight")
     rows = np.arange(design.n).repeat(family.frequencies.astype(np.intp))
-    means = matrix.mean(axis=0) * (not family.has_intercept)
+    means = matrix.mean(axis=0) * bool(family.n_thresholds)
     x, back = orthogonal(matrix[rows] - means)
     y, offset = family.y[rows], design.offset(model.formula.offsets)[rows]
     if family.kind == "ordinal":
@@ -56,7 +57,7 @@ def fit_discrete(problem: Problem, model: Model) -> Estimate:
         fitted = GLM(np.c_[y, trials - y], _padded(x), likelihood, offset)
         estimate = _estimate(_maximise(fitted, x.T @ -offset / len(y), not x.shape[1]), back)
     else:
-        estimate = _counts(y, x, offset, family.kind, back, family.boundary)
+        estimate = _counts(y, x, offset, family.kind, back, "".join(each.boundary for each in family.extras))
     if not estimate.separated:
         return estimate
     note = separation_note(problem.separated_terms(model, estimate.separated))

@@ -9,11 +9,12 @@ from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, VC
 
 from mixsift import limits
 from mixsift.backends.notes import EXACT_EFFECTS, EXACT_FIT, NOT_CONVERGED, singular_note
-from mixsift.backends.problem import Block, Model, Problem
-from mixsift.backends.protocol import Estimate
 from mixsift.backends.statsmodels.columns import orthogonal
+from mixsift.data.grouping import lies_within
 from mixsift.errors import MixsiftError, listing
-from mixsift.formulas.nesting import is_nested
+from mixsift.model.estimate import Estimate
+from mixsift.model.predictor import Block, Model
+from mixsift.model.problem import Problem
 
 _MOST_EFFECTS = 1_000
 """`MixedLM` factors a dense matrix of all the effects within one independent group."""
@@ -35,7 +36,7 @@ def arrangement(problem: Problem, model: Model) -> Arrangement:
     """Raises `MixsiftError` for a random part that `MixedLM` cannot express."""
     design, blocks = problem.design, problem.blocks(model)
     factors = [design.variables.group(block.group) for block in blocks]
-    outermost = [at for at, outer in enumerate(factors) if all(is_nested(each, outer) for each in factors)]
+    outermost = [at for at, outer in enumerate(factors) if all(lies_within(each, outer) for each in factors)]
     main = max(outermost, key=lambda at: blocks[at].size, default=None)
     for at, block in enumerate(blocks):
         if block.size > 1 and at != main:
@@ -71,7 +72,9 @@ class _Solution(NamedTuple):
 def fit_linear(problem: Problem, model: Model) -> Estimate:
     design = problem.design
     roots = np.ones(design.n) if design.weights is None else np.sqrt(design.weights)
-    y = roots * (problem.families[model.family].y - design.offset(model.formula.offsets))
+    normal = problem.family(model).normal
+    assert normal
+    y = roots * (normal.values - design.offset(model.formula.offsets))
     matrix = roots[:, None] * design.matrix(problem.columns(model))
     if matrix.shape[1] >= design.n:
         raise MixsiftError(f"The model has {matrix.shape[1]} coefficients for {design.n} rows.")
@@ -83,7 +86,7 @@ def fit_linear(problem: Problem, model: Model) -> Estimate:
         raise MixsiftError(EXACT_FIT)
     scaled = residuals / unit
     found = _mixed(problem, model, scaled, x, roots) if model.formula.bars else _single_level(scaled, x, problem.reml)
-    loglik = found.loglik + np.log(roots).sum() - design.n * np.log(unit)
+    loglik = found.loglik + normal.log_jacobian + np.log(roots).sum() - design.n * np.log(unit)
     if problem.reml:
         loglik += np.linalg.slogdet(back * unit)[1]
     return Estimate(

@@ -25,7 +25,7 @@ from mixsift.backends.bayes.kernels.parameters import (
 )
 from mixsift.backends.bayes.kernels.rows import predict
 from mixsift.compiled import entry, span
-from mixsift.families.base import call_rows
+from mixsift.families.rows import call_rows
 
 
 @entry

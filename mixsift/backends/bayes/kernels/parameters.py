@@ -7,8 +7,8 @@ from mixsift.backends.bayes.kernels.arrays import add, dot
 from mixsift.compiled import kernel
 
 FREE, INCREMENT, POSITIVE, CORRELATION = range(4)
-KNEE = 0.25
-"""A positive parameter is s sinh(KNEE softplus(t)): logarithmic near 0 and far above s, and linear between."""
+BEND = 0.25
+"""A positive parameter is s sinh(BEND softplus(t)): logarithmic near 0 and far above s, and linear between."""
 
 
 @kernel
@@ -24,9 +24,9 @@ def constrain(free: Any, kinds: Any, shapes: Any, values: Any, chain: Any, tilt:
             values[a] = values[a - 1] + chain[a]
             total += t
         elif kinds[a] == POSITIVE:
-            soft, share = KNEE * (max(t, 0.0) + math.log1p(math.exp(-abs(t)))), 1.0 / (1.0 + math.exp(-t))
-            values[a], chain[a] = shapes[a] * math.sinh(soft), shapes[a] * math.cosh(soft) * KNEE * share
-            tilt[a] = math.tanh(soft) * KNEE * share + 1.0 - share
+            soft, share = BEND * (max(t, 0.0) + math.log1p(math.exp(-abs(t)))), 1.0 / (1.0 + math.exp(-t))
+            values[a], chain[a] = shapes[a] * math.sinh(soft), shapes[a] * math.cosh(soft) * BEND * share
+            tilt[a] = math.tanh(soft) * BEND * share + 1.0 - share
             total += math.log(chain[a])
         else:
             values[a], chain[a] = math.tanh(t), 1.0 / math.cosh(t) ** 2

@@ -1,11 +1,10 @@
 """Linear predictors and row likelihoods, for one point or for many draws."""
 
-import math
 from typing import Any
 
 from mixsift.backends.bayes.kernels.arrays import add, set_shifted
 from mixsift.compiled import entry, kernel, span
-from mixsift.families.base import call_rows
+from mixsift.families.rows import call_rows
 
 
 @kernel
@@ -34,13 +33,3 @@ def rows_of_draws(address: int, eta: Any, response: Any, phi: Any, out: Any, kep
         call_rows(address, (eta[s], response, phi[s], out, 0, out.shape[1]))
         for k in range(kept.shape[1]):
             set_shifted(kept[s, k], 0.0, out[k])
-
-
-def gaussian_rows(eta: Any, response: Any, phi: Any, out: Any, first: int, last: int) -> int:
-    """The row kernel that the likelihood backend has no need of. `response` is y and its precision; φ is σ."""
-    log_sigma, inverse = math.log(phi[0]), 1.0 / phi[0]
-    for i in span(first, last):
-        weight, miss = response[1, i] * inverse * inverse, eta[0, i] - response[0, i]
-        out[0, i], out[1, i], out[2, i] = 0.5 * weight * miss * miss + log_sigma, weight * miss, weight
-        out[4, i] = inverse * (1.0 - weight * miss * miss)
-    return 0

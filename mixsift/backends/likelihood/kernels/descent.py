@@ -12,9 +12,9 @@ from mixsift.backends.likelihood.kernels.vectors import cholesky, copy, dot, sol
 from mixsift.compiled import by_address, caller, entry, kernel
 
 _OBJECTIVES: dict[type, Callable[..., float]] = {}
-_COMPILED: dict[tuple[type, type], Any] = {}
+_COMPILED: dict[tuple[Any, ...], Any] = {}
 _COMPILING = threading.Lock()
-_call_objective = caller(numba.float64)
+call_objective = caller(numba.float64)
 
 
 def objective_of(owner: type) -> Callable[[Callable[..., float]], None]:
@@ -27,15 +27,25 @@ def objective_of(owner: type) -> Callable[[Callable[..., float]], None]:
     return functools.partial(_OBJECTIVES.__setitem__, owner)
 
 
-def descend(model: Any, *arguments: Any) -> None:
-    """Run `_descend` on `model`. It calls the objective by address, as linking it in would compile it twice."""
-    kind = type(model), type(getattr(model, "system", None))
+def objective_address(model: Any) -> int:
+    """The objective is called by address, as linking it in would compile it twice."""
     with _COMPILING:
-        if kind not in _COMPILED:
+        if (kind := _kind(model)) not in _COMPILED:
             vector = numba.float64[::1]
             signature = numba.float64(numba.typeof(model), numba.boolean[::1], vector, vector, numba.float64)
             _COMPILED[kind] = by_address(_OBJECTIVES[type(model)], signature)
-    _descend(_COMPILED[kind].address, model, *arguments)
+    return int(_COMPILED[kind].address)
+
+
+def _kind(model: Any) -> tuple[Any, ...]:
+    """The classes of a model, of any model that is its first field, and of the system."""
+    inner = model[0]
+    return type(model), _kind(inner) if type(inner) in _OBJECTIVES else type(model.system)
+
+
+def descend(model: Any, *arguments: Any) -> None:
+    """Run `_descend` on `model`."""
+    _descend(objective_address(model), model, *arguments)
 
 
 class Batch(NamedTuple):
@@ -88,7 +98,7 @@ def _descend(
         value, fall, length, evaluations = np.inf, np.inf, 1.0, 0
         copy(trial, x)
         while evaluations < most:
-            found = _call_objective(objective, (model, batch.active[b], trial, slope, precision))
+            found = call_objective(objective, (model, batch.active[b], trial, slope, precision))
             evaluations += 1
             if not found + 0.0 * dot(slope, 0, slope, 0, len(slope)) < np.inf:
                 found = np.inf

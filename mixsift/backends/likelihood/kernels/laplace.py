@@ -1,12 +1,13 @@
 """The Laplace approximation and its exact gradient, for any compiled family and random structure.
 
 With h(u) = Σ f(η) + ½ u'u and û its minimum, the objective is h(û) + ½ log det H(û).
-The parameters x are β (logit by logit), then φ, then θ.
+The parameters x are β, then φ, then θ. Of the L channels, the first R are curved, as `families/rows.py` defines.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uintp
 
 from mixsift.backends.likelihood.kernels.descent import objective_of
 from mixsift.backends.likelihood.kernels.effects import (
@@ -24,7 +25,7 @@ from mixsift.backends.likelihood.kernels.effects import (
 from mixsift.backends.likelihood.kernels.systems import add_cross_times, backward, factorise_at, forward, invert
 from mixsift.backends.likelihood.kernels.vectors import add_product, add_scaled, dot, fill, total
 from mixsift.compiled import inlined, kernel, span
-from mixsift.families.base import call_rows, call_skew
+from mixsift.families.rows import call_rows, call_skew
 
 MODES, EFFECTS, Z_GRADIENT, SLOPE, STEP, Z_RESIDUAL, ADJOINT, SHIFT = range(8)
 """The rows of `Laplace.vectors`: u, Λu, Z'g, ∂h/∂u, the Newton step, and three for the gradient."""
@@ -39,10 +40,14 @@ class Data(NamedTuple):
 
     x: np.ndarray
     """(P, n)"""
+    coefficients: np.ndarray
+    """(β, 2): each one's row of `x`, and its channel."""
     offset: np.ndarray
-    """(n,), or empty."""
+    """(L, n), or no rows."""
     response: np.ndarray
     slots: np.ndarray
+    """(slots, 4): the fields of each `Slot`."""
+    n_curved: int
     rows_address: int
     skew_address: int
 
@@ -57,9 +62,9 @@ class Work(NamedTuple):
     derivatives: np.ndarray
     """The family's `out` at the modes."""
     leverage: np.ndarray
-    """(L(L+1)/2, n)"""
+    """(R(R+1)/2, n)"""
     residual: np.ndarray
-    """(L, n)"""
+    """(L + 1, n): the last row is scratch."""
 
 
 class Laplace(NamedTuple):
@@ -76,7 +81,7 @@ class Laplace(NamedTuple):
 
 @objective_of(Laplace)
 def _objective(model: Laplace, active: Any, x: Any, gradient: Any, precision: float) -> float:
-    first, last = len(active) * len(model.work.eta), len(x) - len(model.effects.theta_row)
+    first, last = len(model.data.coefficients), len(x) - len(model.effects.theta_row)
     phi, theta, vectors = x[first:last], x[last:], model.vectors
     fill(gradient, 0.0)
     value = find_modes(model, active, x, phi, theta, precision)
@@ -151,23 +156,23 @@ def _move_fixed_part(model: Laplace, active: Any, x: Any, theta: Any) -> None:
     Δ is the change in the fixed part. This is a Newton step that needs no pass through the family.
     """
     data, work, rows, effects, vectors = model.data, model.work, model.rows, model.effects, model.vectors
-    logits, modes, pulled = len(work.eta), vectors[MODES], vectors[Z_GRADIENT]
+    modes, pulled = vectors[MODES], vectors[Z_GRADIENT]
     for tile in range(len(rows.widths)):
         first, last = rows.first_row[tile], rows.first_row[tile + 1]
-        for k in range(logits):
+        for k in range(len(work.eta)):
             fixed, before = work.fixed[k], work.eta[k]
             for i in span(first, last):
                 before[i], fixed[i] = fixed[i], 0.0
             if len(data.offset):
-                add_scaled(fixed, first, 1.0, data.offset, first, last - first)
-            for j in range(len(active)):
-                if active[j]:
-                    add_scaled(fixed, first, x[k * len(active) + j], data.x[j], first, last - first)
+                add_scaled(fixed, first, 1.0, data.offset[k], first, last - first)
+            for b in range(len(data.coefficients)):
+                if data.coefficients[b, 1] == k and active[data.coefficients[b, 0]]:
+                    add_scaled(fixed, first, x[b], data.x[data.coefficients[b, 0]], first, last - first)
             if model.warm[0]:
                 for i in span(first, last):
                     before[i], work.residual[k, i] = before[i] - fixed[i], 0.0
         if model.warm[0]:
-            _subtract_weighted(work, first, last)
+            _subtract_weighted(work, data.n_curved, first, last)
             add_z_transposed_times(rows, effects, tile, work.residual, 0, pulled)
     if model.warm[0]:
         add_cross_times(model.system, effects, -1.0, model.crosses[CROSS], vectors[EFFECTS], pulled)
@@ -185,9 +190,8 @@ def _move_fixed_part(model: Laplace, active: Any, x: Any, theta: Any) -> None:
 
 
 @kernel
-def _subtract_weighted(work: Work, first: int, last: int) -> None:
+def _subtract_weighted(work: Work, logits: int, first: int, last: int) -> None:
     """residual -= W eta."""
-    logits = len(work.eta)
     for k in range(logits):
         for m in range(logits):
             weight = work.derivatives[1 + logits + max(k, m) * (max(k, m) + 1) // 2 + min(k, m)]
@@ -221,16 +225,19 @@ def _sweep(model: Laplace, phi: Any) -> float:
         evaluate_tile(model.data, model.work, rows, effects, tile, model.vectors[EFFECTS], phi, out)
         value += total(out[0], rows.first_row[tile], rows.first_row[tile + 1] - rows.first_row[tile])
         add_z_transposed_times(rows, effects, tile, out, 1, z_gradient)
-        add_cross_products(rows, effects, tile, out, 1 + len(model.work.eta), cross)
+        add_cross_products(rows, effects, tile, out, 1 + model.data.n_curved, cross)
     return value
 
 
 @kernel
 def _factorise_convexified(model: Laplace, theta: Any) -> Any:
-    """Factor H with |W| for W. Away from the modes, a family that is not log-concave can make H indefinite."""
-    out, cross, first = model.work.derivatives, model.crosses[CROSS], 1 + len(model.work.eta)
-    for i in span(0, out.shape[1]):
-        out[first, i] = abs(out[first, i])
+    """Factor H with |diag W| for W. Away from the modes, a family that is not log-concave can make H indefinite."""
+    out, cross, first = model.work.derivatives, model.crosses[CROSS], 1 + model.data.n_curved
+    for a in range(model.data.n_curved):
+        for b in range(a + 1):
+            weights = out[first + a * (a + 1) // 2 + b]
+            for i in span(0, len(weights)):
+                weights[i] = abs(weights[i]) * (a == b)
     fill(cross, 0.0)
     for tile in range(len(model.rows.widths)):
         add_cross_products(model.rows, model.effects, tile, out, first, cross)
@@ -251,7 +258,7 @@ def pull_back(model: Laplace, active: Any, theta: Any, slope: Any, direct: Any, 
     """
     data, work, rows, effects, vectors = model.data, model.work, model.rows, model.effects, model.vectors
     z_residual, adjoint, shift, size = vectors[Z_RESIDUAL], vectors[ADJOINT], vectors[SHIFT], vectors.shape[1]
-    logits, by_theta, drift = len(work.eta), gradient[len(gradient) - len(theta) :], 0.0
+    logits, by_theta, drift = data.n_curved, gradient[len(gradient) - len(theta) :], 0.0
     if size:
         _skew(model, theta)
         lambda_times(effects, theta, True, z_residual, adjoint)
@@ -272,13 +279,13 @@ def pull_back(model: Laplace, active: Any, theta: Any, slope: Any, direct: Any, 
                     work.eta[k, i] = 0.0
                     work.residual[k, i] += direct[1 + k, i]
             add_z_times(rows, effects, tile, shift, work.eta)
-            _subtract_weighted(work, first, last)
-        for k in range(logits):
-            residual = work.residual[k] if size else direct[1 + k]
-            for j in range(len(active)):
-                if active[j]:
-                    gradient[k * len(active) + j] += dot(data.x[j], first, residual, first, last - first)
-        _add_extra_gradient(work, data.slots, direct, size > 0, first, last, gradient[logits * len(active) :])
+            _subtract_weighted(work, data.n_curved, first, last)
+        _add_slot_gradients(data, work, direct, size > 0, first, last, gradient[len(data.coefficients) :])
+        for b in range(len(data.coefficients)):
+            j, k = data.coefficients[b, 0], data.coefficients[b, 1]
+            if active[j]:
+                residual = work.residual[k] if size or k >= logits else direct[1 + k]
+                gradient[b] += dot(data.x[j], first, residual, first, last - first)
     return drift
 
 
@@ -294,22 +301,48 @@ def _skew(model: Laplace, theta: Any) -> None:
             for i in span(first, last):
                 work.leverage[k, i] = 0.0
         add_leverages(rows, effects, tile, covariance, work.leverage)
-        call_skew(model.data.skew_address, (work.derivatives, work.leverage, work.residual, first, last))
+        call_skew(
+            model.data.skew_address,
+            (work.derivatives, work.leverage, work.residual[: model.data.n_curved], first, last),
+        )
         add_z_transposed_times(rows, effects, tile, work.residual, 0, model.vectors[Z_RESIDUAL])
 
 
 @kernel
-def _add_extra_gradient(work: Work, slots: Any, direct: Any, mixed: bool, first: int, last: int, gradient: Any) -> None:
-    """∂/∂φ = Σ ∂f/∂φ + ½ C ∂W/∂φ - (ZΛv) ∂g/∂φ, where ZΛv is in `work.eta` and C in `work.leverage`."""
-    out, terms = work.derivatives, work.residual[0]
-    for slot in range(len(slots)):
-        at, which = 4 + 3 * slot, slots[slot]
+def _add_slot_gradients(data: Data, work: Work, direct: Any, mixed: bool, first: int, last: int, by_phi: Any) -> None:
+    """Each row's ∂/∂s = ∂f/∂s + ½ C : ∂W/∂s - (ZΛv)' ∂g/∂s, where ZΛv is in `work.eta` and C in `work.leverage`.
+
+    It is added to the gradient of the slot's φ, and set as the residual of the slot's channel.
+    """
+    out, terms, size, count = work.derivatives, work.residual[len(work.eta)], data.n_curved, last - first
+    height = 1 + size + len(work.leverage)
+    for k in range(size, len(work.eta)):
+        fill(work.residual[k, first:last], 0.0)
+    for slot in range(len(data.slots)):
+        phi, channel, index, sign = data.slots[slot, 0], data.slots[slot, 1], data.slots[slot, 2], data.slots[slot, 3]
+        at = len(out) - (len(data.slots) - slot) * height
+        source = direct[at]
         if mixed:
+            source = terms
             for i in span(first, last):
-                terms[i] = direct[at, i] + 0.5 * work.leverage[0, i] * out[at + 2, i] - work.eta[0, i] * out[at + 1, i]
-        source = terms if mixed else direct[at]
-        if len(slots) == 1:
-            gradient[0] += total(source, first, last - first)
+                terms[i] = (
+                    direct[at, i] + 0.5 * work.leverage[0, i] * out[at + 1 + size, i] - work.eta[0, i] * out[at + 1, i]
+                )
+            for a in range(1, size):
+                add_product(terms, first, -1.0, work.eta[a], first, out[at + 1 + a], first, count)
+                for b in range(a + 1):
+                    entry, share = a * (a + 1) // 2 + b, 0.5 if a == b else 1.0
+                    add_product(
+                        terms, first, share, work.leverage[entry], first, out[at + 1 + size + entry], first, count
+                    )
+        if index < 0:
+            if phi >= 0:
+                by_phi[phi] += total(source, first, count)
+            if channel >= 0:
+                add_scaled(work.residual[channel], first, float(sign), source, first, count)
             continue
+        which = data.response[index]
         for i in span(first, last):
-            gradient[which[i]] += source[i]
+            by_phi[uintp(phi + int(which[i]))] += source[i]
+        for i in span(first, last if channel >= 0 else first):
+            work.residual[channel + int(which[i]), i] += sign * source[i]

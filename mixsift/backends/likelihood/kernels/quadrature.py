@@ -32,7 +32,7 @@ class Quadrature(NamedTuple):
     log_weights: np.ndarray
     """(nodes,): log w_k, which includes exp(½ z'z)."""
     averaged: np.ndarray
-    """The rows of the family's `out` that hold ∂f/∂η and ∂f/∂φ."""
+    """The rows of the family's `out` that hold the first derivatives."""
     out: np.ndarray
     """The family's `out` at one node, and in the end its mean."""
     sums: np.ndarray
@@ -50,7 +50,7 @@ class Quadrature(NamedTuple):
 @objective_of(Quadrature)
 def _objective(model: Quadrature, active: Any, x: Any, gradient: Any, precision: float) -> float:
     laplace, groups = model.laplace, model.by_group.shape[1]
-    first, last = len(active) * len(laplace.work.eta), len(x) - len(model.by_theta)
+    first, last = len(laplace.data.coefficients), len(x) - len(model.by_theta)
     phi, theta, sums = x[first:last], x[last:], model.by_group[_SUM]
     fill(gradient, 0.0)
     value = find_modes(laplace, active, x, phi, theta, 1e-3 * precision)

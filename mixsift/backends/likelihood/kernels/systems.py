@@ -7,7 +7,7 @@ from numba import uintp
 
 from mixsift.backends.likelihood.kernels.effects import AT, Effects, sandwich
 from mixsift.backends.likelihood.kernels.vectors import add_product, copy, fill, multiply, total
-from mixsift.compiled import generic, kernel
+from mixsift.compiled import entry, generic, kernel
 from mixsift.families.elementary import log
 
 
@@ -111,3 +111,11 @@ def _add_cross_times(system: Blocks, effects: Effects, scale: float, cross: Any,
     for i in range(len(pairs)):
         for k in range(len(pairs)):
             add_product(target, i * groups, scale, cross, pairs[i, k, AT], vector, k * groups, groups)
+
+
+@entry
+def solve(system: Any, effects: Effects, vectors: Any) -> None:
+    """Multiply each row of `vectors` by H⁻¹."""
+    for k in range(len(vectors)):
+        forward(system, effects, vectors[k])
+        backward(system, effects, vectors[k])

@@ -1,0 +1,1 @@
+"""The calls that users make. Only this package names a concrete backend."""

@@ -1,0 +1,1 @@
+"""Tests: of coefficients, terms, means and contrasts, and between models."""

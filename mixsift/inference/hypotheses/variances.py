@@ -1,0 +1,86 @@
+"""Standard errors and tests of the variance components."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from mixsift.errors import MixsiftError
+from mixsift.formulas.terms import INTERCEPT, Bar, term_name
+from mixsift.inference.fitted import Fitted, curvature, engine, require_maximum
+from mixsift.inference.hypotheses.comparison import LikelihoodRatio, likelihood_ratio
+from mixsift.model.estimate import Estimate
+from mixsift.model.parameters import pair_name
+from mixsift.model.predictor import Model
+
+
+def variance_components(fit: Fitted) -> pd.DataFrame:
+    """Each variance and covariance with its standard error and Wald z test, which is one-sided for a variance.
+
+    A block of random effects at a boundary has no standard errors. With few groups, prefer `random_tests`.
+    """
+    from scipy.special import ndtr
+
+    require_maximum(fit, "variance_components()")
+    names, kinds, regular = [], [], []
+    for covariance, factor in zip(fit.random_cov, fit.estimate.factors, strict=True):
+        lengths = np.linalg.norm(factor, axis=1, keepdims=True)
+        full_rank = not fit.singular or (lengths.all() and np.linalg.svd(factor / lengths).S[-1] > 1e-6)
+        for i, j in _entries(len(covariance)):
+            names.append(covariance.index[i] if i == j else pair_name(covariance.index, i, j))
+            kinds.append("variance" if i == j else "covariance")
+            regular.append(full_rank)
+    if fit.sigma is not None:
+        names, kinds, regular = [*names, "residual"], [*kinds, "variance"], [*regular, True]
+    if not names:
+        raise MixsiftError(f"{fit.formula} has no random terms, so it has no variance components.")
+    slopes = curvature(fit).slopes(functools.partial(_components, fit))
+    estimate, se = _components(fit, fit.estimate), np.where(regular, np.linalg.norm(slopes, axis=0), np.nan)
+    p = np.where(np.array(kinds) == "variance", 1, 2) * ndtr(-np.abs(estimate / se))
+    columns = {"kind": kinds, "estimate": estimate, "se": se, "statistic": estimate / se, "p": p}
+    return pd.DataFrame(columns, pd.Index(names, name="component"))
+
+
+def random_tests(fit: Fitted) -> pd.DataFrame:
+    """A likelihood-ratio test, with the boundary mixture, of each random slope and of each random term as a whole.
+
+    The smaller models keep the fit's fixed effects, rows and method, REML included.
+    """
+    require_maximum(fit, "random_tests()")
+    formula, problem = fit.model.formula, fit.problem
+    if not formula.bars:
+        raise MixsiftError(f"{fit.formula} has no random terms to test.")
+    fitter, rows = engine(fit), {}
+    for index, bar in enumerate(formula.bars):
+        for name, rest in _reductions(bar):
+            bars = (*formula.bars[:index], *rest, *formula.bars[index + 1 :])
+            smaller = Model(formula.changed(bars=bars), fit.family)
+            lost = problem.n_variances(fit.model) - problem.n_variances(smaller)
+            loglik, df = fitter.score([smaller])[0].loglik, fit.n_params - problem.n_params(smaller)
+            rows[name] = (loglik, *likelihood_ratio(loglik, fit.loglik, df, lost))
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="without"), ["loglik", *LikelihoodRatio._fields])
+
+
+def _components(fit: Fitted, estimate: Estimate) -> np.ndarray:
+    entries = [factor[i] @ factor[j] for factor in estimate.factors for i, j in _entries(len(factor))]
+    return np.array(entries if fit.sigma is None else [*entries, fit.parameters.named("sigma").value(estimate) ** 2])
+
+
+def _entries(size: int) -> list[tuple[int, int]]:
+    """A covariance matrix's diagonal, and then its upper triangle by rows."""
+    return [(i, i) for i in range(size)] + [(i, j) for i in range(size) for j in range(i + 1, size)]
+
+
+def _reductions(bar: Bar) -> Iterator[tuple[str, tuple[Bar, ...]]]:
+    """What can go from a random term, and what is then left of it."""
+    for term in bar.terms:
+        if (
+            term != INTERCEPT
+            and len(bar.terms) > 1
+            and not bar.hom
+            and not any(set(term) < set(other) for other in bar.terms)
+        ):
+            rest = bar.with_terms(tuple(other for other in bar.terms if other != term))
+            yield f"{term_name(term)} in {bar}", (rest,)
+    yield str(bar), ()

@@ -1,0 +1,1 @@
+"""Group effects, and how the variance divides among levels."""

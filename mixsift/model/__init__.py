@@ -1,0 +1,1 @@
+"""The description of a model that every backend and every inference reads."""

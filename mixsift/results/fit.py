@@ -1,0 +1,118 @@
+"""A fitted model as users hold it."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from mixsift.inference.fitted import Fitted, refit, tests_are_refitted
+from mixsift.inference.hypotheses import checks, effects, variances, wald
+from mixsift.inference.intervals.confint import confint
+from mixsift.inference.multilevel import summaries
+from mixsift.inference.prediction import predicting, simulation
+from mixsift.report.calls import Source, call
+from mixsift.report.document import Section
+from mixsift.report.result import Account, Plot, Result, tables_in
+from mixsift.report.text import Summary
+from mixsift.results import fit_sections, reproduction
+from mixsift.results.plots.fit import plots_of
+from mixsift.results.saving import models as saving
+from mixsift.results.saving.standins import Loader, backend_state
+
+
+class Fit(Fitted, Result):
+    """One model with its estimates. Everything beyond them is computed when it is asked for."""
+
+    saved_kind = "fit"
+
+    refit = refit
+    tidy, anova = wald.tidy, wald.anova
+    ratios, standardised = effects.ratios, effects.standardised
+    marginal_means, contrast = effects.marginal_means, effects.contrast
+    confint = confint
+    variance_components, random_tests = variances.variance_components, variances.random_tests
+    proportional_odds, overdispersion = checks.proportional_odds, checks.overdispersion
+    predict, effect = predicting.predict, predicting.effect
+    simulate, residuals = simulation.simulate, simulation.residuals
+    ranef, icc, r2, variance_explained = summaries.ranef, summaries.icc, summaries.r2, summaries.variance_explained
+
+    def sections(self, *, df: str = "auto", checks: bool = True) -> list[Section]:
+        """What `summary` shows."""
+        return fit_sections.sections(self, df=df, checks=checks)
+
+    def summary(self, *, df: str = "auto", checks: bool = True) -> Summary:
+        """The model, its estimates and tests, and the checks of its family, as text.
+
+        Args:
+            df: The rule for degrees of freedom, as in `tidy`.
+            checks: Whether to run the family's checks, each of which fits further models.
+        """
+        return Summary.of(self.sections(df=df, checks=checks))
+
+    def _plots(self) -> dict[str, Plot]:
+        return plots_of(self)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables of the summary, by name, with the fixed effects first."""
+        found = tables_in(self.sections())
+        return dict(sorted(found.items(), key=lambda item: item[0] != "fixed effects"))
+
+    def _packages(self) -> list[str]:
+        return [*super()._packages(), *self.toolkit.packages(self.backend)]
+
+    def _account(self) -> Account:
+        problem = self.problem
+        sentences = [
+            reproduction.rows_sentence(problem),
+            f"The model was {self._in_words()}.",
+            reproduction.method_sentence(self.method),
+            self._tests_sentence(),
+            *self._cautions(),
+            reproduction.software_sentence(self.versions()),
+        ]
+        options = {
+            "family": self.family,
+            "backend": reproduction.backend_argument(self.backend, self.estimate.points if problem.search else None),
+            "reml": self.reml if self.likelihood.normal else None,
+            **reproduction.problem_options(problem, [self.family]),
+        }
+        source = reproduction.preamble(problem, self.model.formula) + call(
+            "fit", [self.formula, Source("data")], options
+        )
+        if tests_are_refitted(self):
+            source += "\n# The tests are those of result.refit(reml=True)."
+        data = [reproduction.data_section(problem)]
+        return Account(
+            f"Model of {self.model.formula.response}", self.formula, " ".join(filter(None, sentences)), source, data
+        )
+
+    def _in_words(self) -> str:
+        return f"{self.formula}, in the {self.family} family{reproduction.aside(self.likelihood.description)}"
+
+    def _tests_sentence(self) -> str:
+        if self.posterior:
+            return "Estimates are posterior means, with credible intervals; the summary lists the priors."
+        if not len(self.coef):
+            return ""
+        refit = ", after a refit by restricted maximum likelihood" * tests_are_refitted(self)
+        return f"Coefficients were tested by {wald.rule(self, 'auto').description}{refit}."
+
+    def _cautions(self) -> list[str]:
+        """What a methods paragraph must say about how far the estimates can be trusted."""
+        flag = f"The fit is flagged as {self.status}{reproduction.aside(self.note)}."
+        return [flag] * (self.status != "ok") + list(self.remarks)
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "problem": saving.problem_state(self.problem),
+            "model": saving.model_state(self.model),
+            "estimate": saving.estimate_state(self.problem, self.model, self.estimate, self.toolkit),
+            "method": self.method,
+            "backend": backend_state(self.backend),
+            "remarks": self.remarks,
+        }
+
+
+def restored_fit(state: dict[str, Any], loader: Loader) -> Any:
+    problem = saving.restored_problem(state["problem"], loader.functions)
+    return replace(saving.restored_fit(state, problem, state, loader), remarks=tuple(map(str, state["remarks"])))

@@ -1,0 +1,1 @@
+"""What a ranking says beyond its winner."""

@@ -1,0 +1,1 @@
+"""Where and how candidates are scored: batches, threads, clusters and checkpoints."""

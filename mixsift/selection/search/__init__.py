@@ -1,0 +1,1 @@
+"""Finding the best candidates: all of them, or by branch and bound."""
