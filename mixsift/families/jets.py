@@ -151,9 +151,8 @@ class Jet:
 def where(condition: Condition, yes: Jet | float, no: Jet | float) -> Jet:
     """`yes if condition else no`. Both are computed, and a NaN in the one not chosen does no harm."""
     emitter = condition.emitter
-    first: dict[Any, Any]
-    second: dict[Any, Any]
-    first, second = (each.terms if isinstance(each, Jet) else {(): each} for each in (yes, no))
+    both: list[dict[Monomial, Any]] = [each.terms if isinstance(each, Jet) else {(): each} for each in (yes, no)]
+    first, second = both
     pairs = {key: [emitter.constant(each.get(key, 0.0)) for each in (first, second)] for key in first | second}
     return Jet(emitter, {key: emitter.builder.select(condition.truth, *pair) for key, pair in pairs.items()})
 
