@@ -24,6 +24,7 @@ _CLASSES: list[type[Family]] = [
         "negative_binomial:NegativeBinomial1",
         "generalised_poisson:GeneralisedPoisson",
         "lognormal:Lognormal",
+        "gamma:Gamma",
     )
 ]
 FAMILIES = {family.kind: family for family in _CLASSES}
