@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test
+.PHONY: demo quick test
 
 demo: $(VENV)/installed
 	$(BIN)/mixsift select example:contraception "use ~ age*urban + I(age^2) + livch + (1 + urban | district)"
+
+quick: $(VENV)/installed-test
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow"
 
 test: $(VENV)/installed-test
 	$(BIN)/ruff check .

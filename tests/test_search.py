@@ -1,5 +1,9 @@
 """Rankings: each row is its formula's fit, and pruning finds what the exhaustive search finds."""
 
+import gzip
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +14,13 @@ import mixsift as ms
 from benchmarks import campaign
 from mixsift.backends.likelihood import separation
 
+FIXTURES = Path(__file__).parent / "fixtures"
 CONTRACEPTION = "use ~ age*urban + I(age^2) + livch + (1 + urban | district)"
+HARD = {
+    int(seed): campaign.Problem(**each | {"data": pd.DataFrame(each["data"])})
+    for seed, each in json.loads(gzip.decompress((FIXTURES / "hard-problems.json.gz").read_bytes())).items()
+}
+"""Simulated problems with several peaks, as the campaign once drew them."""
 
 
 def test_every_row_is_its_formula_fitted_alone():
@@ -127,20 +137,25 @@ def test_a_huge_space_gives_its_best_thousand():
 
 
 def test_a_variance_takes_over_from_a_dispersion_where_that_fits_better():
-    data, formula, family, _ = campaign.draw(20533)
+    data, formula, family, _ = HARD[20533]
     dispersed, plain = (ms.fit(formula, data, each, backend="laplace") for each in (family, "poisson"))
     assert dispersed.loglik > plain.loglik - 1e-4
 
 
 def test_one_category_that_runs_away_is_not_ranked_on_its_false_peak():
-    data, formula, family, _ = campaign.draw(7474)
+    data, formula, family, _ = HARD[7474]
     assert max(fit.random_sd.max() for fit in ms.select(formula, data, family).head(5) if fit.random_cov) < 12
 
 
+def test_problems_with_several_peaks(monkeypatch):
+    monkeypatch.setattr(campaign, "draw", HARD.get)
+    counts, faults = campaign.run(HARD)
+    assert (faults, counts["searches"]) == ([], len(HARD))
+
+
+@pytest.mark.slow
 def test_a_slice_of_the_campaign():
-    several_peaks = [36, 127, 128, 133, 187, 270, 342, 478, 546, 581, 809, 924, 1493, 1945]
-    several_peaks += [1049, 1489, 5226, 5348, 5574, 5654, 8068, 9076, 9185, 10062, 32567, 42978, 43735]
-    counts, faults = campaign.run([*several_peaks, *range(2000, 2040)])
+    counts, faults = campaign.run(range(2000, 2040))
     assert (faults, counts["searches"] > 30) == ([], True)
 
 

@@ -1,14 +1,12 @@
 """The vignettes run from top to bottom, and are stored with clean outputs."""
 
-import os
 import re
 from pathlib import Path
 
 import nbformat
 import pytest
-from jupyter_client import AsyncKernelManager
-from jupyter_client.kernelspec import KernelSpecManager
-from nbclient import NotebookClient
+
+from vignettes.refresh import executed
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted((ROOT / "vignettes").glob("*.ipynb"))
@@ -24,14 +22,22 @@ def shown(cell):
     return {kind for output in cell.outputs for kind in output.get("data") or [output.get("name")]} - {"stderr"}
 
 
+def decimals(cell):
+    """The decimal numbers in a cell's text, each with the size of its last digit."""
+    texts = (output.get("text", output.get("data", {}).get("text/plain", "")) for output in cell.outputs)
+    found = re.findall(r"(-?\d+\.(\d+)(e[-+]\d+)?)\b(?!\.\d)", "\n".join(texts))
+    return [(float(whole), float(f"1{exponent}") / 10 ** len(digits)) for whole, digits, exponent in found]
+
+
+@pytest.mark.slow
 @each_notebook
-def test_notebook_runs_and_shows_what_is_stored(path, tmp_path):
-    stored, fresh = (nbformat.read(path, as_version=4) for _ in range(2))
-    # With no directory of installed kernels to search, "python3" is the running interpreter.
-    manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "inline"}
-    NotebookClient(fresh, km=manager, timeout=600).execute(cwd=tmp_path, env=environment, cleanup_kc=True)
-    assert [shown(cell) for cell in code_cells(fresh)] == [shown(cell) for cell in code_cells(stored)]
+def test_notebook_runs_and_shows_what_is_stored(path):
+    stored, fresh = code_cells(nbformat.read(path, as_version=4)), code_cells(executed(path))
+    assert [shown(cell) for cell in fresh] == [shown(cell) for cell in stored]
+    for old, new in zip(stored, fresh, strict=True):
+        if "varies" not in old.metadata.get("tags", ()):
+            expected = [pytest.approx(value, rel=2e-3, abs=max(1.5 * digit, 1e-5)) for value, digit in decimals(old)]
+            assert [value for value, _ in decimals(new)] == expected, old.source
 
 
 @each_notebook
