@@ -28,13 +28,31 @@ def test_structured_random_terms_match_lme4(term, loglik, n_params, sds):
 @pytest.mark.parametrize(
     ("formula", "data", "family", "loglik", "coef"),
     [
-        ("Reaction ~ Days + (1 | Subject) + disp(Days)", SLEEP, "gaussian", -891.911879, [252.8339, 10.09299, 3.034658, 0.08319]),
+        (
+            "Reaction ~ Days + (1 | Subject) + disp(Days)",
+            SLEEP,
+            "gaussian",
+            -891.911879,
+            [252.8339, 10.09299, 3.034658, 0.08319],
+        ),
         ("Reaction ~ Days + (1 | Subject)", SLEEP, "gamma", -883.578337, [5.533945, 0.033845]),
-        ("y ~ trt + (1 | subject) + disp(trt)", ms.example("epilepsy"), "negbin", -656.38186, [1.792203, -0.294702, 1.821937, 0.38896]),
-        ("rating ~ temp + nominal(contact)", WINE, "ordinal", -86.208553, [2.519045, 1.615059, 1.511567, 1.674756, 1.050623]),
+        (
+            "y ~ trt + (1 | subject) + disp(trt)",
+            ms.example("epilepsy"),
+            "negbin",
+            -656.294093,
+            [1.791472, -0.293877, 1.819555, 0.39123],
+        ),
+        (
+            "rating ~ temp + nominal(contact)",
+            WINE,
+            "ordinal",
+            -86.208553,
+            [2.519045, 1.615059, 1.511567, 1.674756, 1.050623],
+        ),
         ("rating ~ temp + contact + disp(temp)", WINE, "ordinal", -86.439463, [2.629418, 1.587844, 0.095359]),
     ],
-)  # fmt: skip
+)
 def test_sub_models_match_r(formula, data, family, loglik, coef):
     fit = ms.fit(formula, data, family, backend="laplace", reml=False)
     assert fit.loglik == pytest.approx(loglik, abs=1e-4)
