@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import mixsift as ms
 from mixsift.families.choice import FAMILIES
+from mixsift.formulas.terms import OF_ZEROS
 
 pytestmark = pytest.mark.slow
 GROUPS, SIZE = 30, 20
@@ -20,16 +21,27 @@ every_case = pytest.mark.parametrize(("kind", "part"), CASES)
 
 
 def formula_of(kind, part, mean="x + (1 | g)"):
-    return f"y ~ {mean}" + f" + {part}(z)" * bool(part)
+    return f"{'cbind(y, 8 - y)' if has_trials(kind, part) else 'y'} ~ {mean}" + f" + {part}(z)" * bool(part)
 
 
-def rough_response(family, eta, z, rng):
+def has_trials(kind, part):
+    """One trial can show neither extra zeros nor extra spread."""
+    family = FAMILIES[kind]
+    return family.gives_probabilities and not family.categorical and bool(part or "disp" in family.sub_models)
+
+
+def rough_response(kind, part, eta, z, rng):
+    y = plain_response(FAMILIES[kind], 8 if has_trials(kind, part) else 1, eta, z, rng)
+    return y * (rng.random(len(y)) > np.where(z == "b", 0.4, 0.25)) if part in OF_ZEROS else y
+
+
+def plain_response(family, trials, eta, z, rng):
     """A response of the right sort, from no family in particular."""
     latent = eta + rng.logistic(size=len(eta)) * np.where(z == "b", 1.0, 0.7)
     if family.categorical:
         return pd.Categorical(np.digitize(latent, [-0.7, 0.9]), ordered=True)
     if family.gives_probabilities:
-        return (latent > 0).astype(int)
+        return rng.binomial(trials, special.expit(latent)) if trials > 1 else (latent > 0).astype(int)
     if family.discrete:
         return rng.poisson(np.exp(1 + 0.6 * latent))
     return special.expit(0.5 * latent - 1)
@@ -40,7 +52,7 @@ def study(kind, part):
     """Data simulated from a model of this family, and their fit."""
     rng, g = np.random.default_rng(5), np.arange(GROUPS).repeat(SIZE)
     data = pd.DataFrame({"g": g, "x": rng.normal(size=len(g)), "z": rng.choice(["a", "b"], len(g))})
-    data["y"] = rough_response(FAMILIES[kind], 0.7 * data["x"] + rng.normal(size=GROUPS)[g], data["z"], rng)
+    data["y"] = rough_response(kind, part, 0.7 * data["x"] + rng.normal(size=GROUPS)[g], data["z"], rng)
     data["y"] = fitted(kind, part, data).simulate(seed=6)["sim_1"]
     return data, fitted(kind, part, data)
 
@@ -51,7 +63,9 @@ def fitted(kind, part, data, mean="x + (1 | g)", backend="laplace"):
 
 def as_numbers(fit, drawn):
     """Simulated responses on the scale of `predict`: (rows, draws), for the last category if there are several."""
-    return (drawn == fit.predict().columns[-1]).to_numpy() if fit.likelihood.categorical else drawn.to_numpy(float)
+    if fit.likelihood.categorical:
+        return (drawn == fit.predict().columns[-1]).to_numpy()
+    return drawn.to_numpy(float) / fit.likelihood.observations[:, None]
 
 
 def last_column(values):

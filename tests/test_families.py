@@ -15,11 +15,12 @@ from mixsift.families.rows import call_skew
 NAMES = {f"{kind}({link})": family for kind, family in FAMILIES.items() for link in family.links}
 PLAIN = [(name, False) for name in NAMES] + [(name, True) for name in NAMES if name.startswith("binomial")]
 MODELLED = [
-    (name, False, parts, random)
+    (name, "binomial" in name, parts, random)
     for name, family in NAMES.items()
     if name.endswith(f"({family.links[0]})")
     for size in range(len(family.sub_models))
     for parts in itertools.combinations(family.sub_models, size + 1)
+    if not {"zi", "hurdle"} <= set(parts)
     for random in ((), *((part,) for part in parts if part != "nominal"))
 ]
 CASES = [(*each, (), ()) for each in PLAIN] + MODELLED
@@ -32,8 +33,8 @@ def every_outcome(name, with_trials=False, parts=(), random=()):
     if with_trials:
         y = np.column_stack([np.arange(8.0), 7 - np.arange(8.0)])
     if not FAMILIES[kind].discrete:
-        y = np.linspace(0.02, 0.98, 25)
-    (family,) = bind(name, Response("y", y), search=False).values()
+        y = np.r_[np.linspace(0.02, 0.98, 25), [0.0] * ("hurdle" in parts)]
+    (family,) = bind(name, Response("y", y, has_hurdle="hurdle" in parts), search=False).values()
     family = family.modelling(parts, random)
     return family, np.array([-1.0, 0.2, 0.9] if kind == "ordinal" else [0.8] * len(family.extra_names))
 

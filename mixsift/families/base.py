@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mixsift.errors import MixsiftError
 from mixsift.families.jets import Jet
 from mixsift.families.links import LINKS, Link
 from mixsift.families.response import Response
@@ -83,7 +84,7 @@ class Family(ABC):
 
     kind: ClassVar[str]
     links: ClassVar[tuple[str, ...]]
-    sub_models: ClassVar[tuple[str, ...]] = ()
+    sub_models: tuple[str, ...] = ()
     """The sub-models that it can take, in the order of their channels."""
     options: ClassVar[tuple[str, ...]] = ()
     """Which of `event` and `reference` it takes."""
@@ -96,8 +97,10 @@ class Family(ABC):
     """Whether `mean` is of events or categories, for which a prediction interval says nothing."""
     weights_are_precisions: ClassVar[bool] = False
     reml_by_default: ClassVar[bool] = False
-    limit: ClassVar[str] = ""
+    limit: str = ""
     """The family that it equals at its boundary."""
+    special_case: ClassVar[str] = ""
+    """A family that it equals away from any boundary."""
     dispersed_as: ClassVar[str] = ""
     """The family that it is tested against for over-dispersion."""
 
@@ -107,6 +110,10 @@ class Family(ABC):
     """The weights, where they divide the variance."""
     packed: np.ndarray
     """The kernel's `response`."""
+    masses: tuple[float, ...] = ()
+    """The values of a continuous response that have a probability, and not a density."""
+    needs: tuple[str, ...] = ()
+    """The sub-models without which it cannot give this response."""
     levels: tuple[str, ...] = ()
     description: str = ""
     """What is modelled, such as the event or the reference category, for the summary."""
@@ -136,7 +143,14 @@ class Family(ABC):
         """What the likelihood is of. Only families with one measure can be ranked together."""
         if self.discrete:
             return "probability"
-        return "density with weights as precisions" if self.precisions is not None else "density"
+        masses = " and ".join(f"{each:g}" for each in self.masses if (self.y == each).any())
+        features = ["weights as precisions"] * (self.precisions is not None) + [f"a mass at {masses}"] * bool(masses)
+        return f"density with {' and '.join(features)}" if features else "density"
+
+    @property
+    def has_mass(self) -> np.ndarray:
+        """Which rows' likelihoods are probabilities."""
+        return np.asarray(np.isin(self.y, self.masses) | self.discrete)
 
     @property
     def extras(self) -> tuple[Extra, ...]:
@@ -178,6 +192,11 @@ class Family(ABC):
         return not self.categorical
 
     @property
+    def has_limits(self) -> bool:
+        """Whether `at_limit` can have anything to say."""
+        return bool(self.parts)
+
+    @property
     def observations(self) -> np.ndarray:
         """How many single observations each row holds, however the data were grouped into rows."""
         return self.frequencies
@@ -194,13 +213,26 @@ class Family(ABC):
 
     # Copies
 
-    def modelling(self, parts: Collection[str], random: Collection[str]) -> Self:
+    def modelling(self, parts: Collection[str], random: Collection[str]) -> "Family":
         """The family with these sub-models, of which those in `random` have random terms."""
         other = copy.copy(self)
         other.parts = tuple(part for part in self.sub_models if part in parts)
         last = max((other.parts.index(part) for part in random), default=-1)
         other.curved_parts = other.parts[: last + 1]
         return other
+
+    def require_parts(self) -> None:
+        """Raise `MixsiftError` unless its sub-models make a distribution for the response."""
+        if {"zi", "hurdle"} <= set(self.parts):
+            raise MixsiftError(
+                "zi() and hurdle() both model the zeros, so a formula has at most one. To rank one against the other, "
+                "give select a list of formulas."
+            )
+        if not set(self.needs) <= set(self.parts):
+            raise MixsiftError(
+                f"{self.response.name} is 0 in {self.response.row(self.y == 0)}, so a {self.kind} model of it needs "
+                "hurdle(), as in + hurdle(1)."
+            )
 
     def in_own_unit(self) -> Self:
         """The family whose kernel takes the mean's linear predictor in multiples of `unit`."""
@@ -223,7 +255,8 @@ class Family(ABC):
 
     def with_response(self, y: np.ndarray) -> Self:
         """The family bound to a `sample`, in which each row is one observation."""
-        return type(self)(Response(self.response.name, y.astype(float), self.precisions), self.link)
+        response = Response(self.response.name, y.astype(float), self.precisions, has_hurdle=self.response.has_hurdle)
+        return type(self)(response, self.link)
 
     def as_given(self, y: np.ndarray) -> Any:
         """A `sample` in the form that the response has in the data."""
@@ -234,6 +267,10 @@ class Family(ABC):
     @abstractmethod
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """The expected response, (K, ...), for `eta` (L, ...). K is 1 unless the family is `categorical`."""
+
+    def mean_apart_from_zeros(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        """The mean of the responses that `zi()` or `hurdle()` does not make zero."""
+        return self.mean(eta, extra)
 
     @abstractmethod
     def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
@@ -335,6 +372,7 @@ class Family(ABC):
 
     def row_kernel(self) -> int:
         """The address of `rows`."""
+        self.require_parts()
         return derived_address(self._scaled_loss, self.shape, type(self), self.kernel_variant)
 
     def _scaled_loss(self, row: Row) -> Jet:

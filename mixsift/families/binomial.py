@@ -1,25 +1,27 @@
 """The binomial family: two-valued outcomes, `cbind(events, non-events)` and proportions with trials."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mixsift.data.frames import Labels, label, labels
 from mixsift.errors import MixsiftError, listing, unknown
-from mixsift.families.base import Constraints, Family
+from mixsift.families.base import Constraints
 from mixsift.families.categorical import as_labelled
 from mixsift.families.jets import Jet
 from mixsift.families.links import DISTRIBUTIONS, log_tail
 from mixsift.families.response import Response, is_whole
 from mixsift.families.rows import Row
+from mixsift.families.zeros import TakesZeros
 
 
-class Binomial(Family):
+class Binomial(TakesZeros):
     """y events in `trials`, each with probability F(η)."""
 
     kind = "binomial"
     links = DISTRIBUTIONS
-    options = ("event",)
+    sub_models: tuple[str, ...] = ("zi",)
+    options: ClassVar[tuple[str, ...]] = ("event",)
     gives_probabilities = True
 
     def __init__(self, response: Response, link: str) -> None:
@@ -36,6 +38,8 @@ class Binomial(Family):
                 f"event= is for a response with two values; in {response.name} the first column is the event."
             )
         self._binary = bool((self.trials == 1).all())
+        if self._binary:  # One trial cannot tell a structural zero from any other.
+            self.sub_models = ()
         self.packed = np.array([self.y, self.trials - self.y]) * self.frequencies
         if not self.packed.any(axis=1).all():
             raise MixsiftError(f"The response {response.name} is constant: either all trials are events or none is.")

@@ -7,9 +7,10 @@ from mixsift.families.base import Extra
 from mixsift.families.dispersed import Dispersed
 from mixsift.families.jets import Jet
 from mixsift.families.response import Response
+from mixsift.families.zeros import TakesZeros
 
 
-class Gamma(Dispersed):
+class Gamma(TakesZeros, Dispersed):
     """Mean μ = e^η and variance μ² / dispersion, so the shape k is the dispersion and φ the coefficient of variation.
 
     The kernel's `response` is log y and the weight.
@@ -17,6 +18,8 @@ class Gamma(Dispersed):
 
     kind = "gamma"
     links = ("log",)
+    sub_models = ("hurdle", "disp")
+    sets = ("continuous",)
     discrete = False
     description = "the variance is mean^2 / dispersion"
     scale, power = Extra("dispersion", "scale"), -2
@@ -24,23 +27,21 @@ class Gamma(Dispersed):
     def __init__(self, response: Response, link: str) -> None:
         super().__init__(response, link)
         self.y, self.frequencies = response.positive(self.kind), response.frequencies()
-        self.packed = np.array([np.log(self.y), self.frequencies])
+        self.packed = np.array([np.log(self.above_zero()), self.frequencies])
 
-    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet) -> Jet:
+    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet, others: list[Jet]) -> Jet:
         """k (r - 1 - log r) + h(k), where r = y / μ and h is `gamma_remainder`."""
         log_ratio, shape = response[0] - eta, 1 / square
-        return (shape * (jets.exp(jets.clip(log_ratio, 300)) - 1 - log_ratio) + jets.gamma_remainder(shape)) * response[
-            1
-        ]
+        distance = jets.exp(jets.clip(log_ratio, 300)) - 1 - log_ratio
+        return (shape * distance + jets.gamma_remainder(shape)) * response[1]
 
     def constants(self) -> np.ndarray:
         return np.asarray(-self.frequencies * self.packed[0])
 
     def first_guess(self) -> tuple[np.ndarray, float]:
-        mean = np.average(self.y, weights=self.frequencies)
-        return np.log((self.y + mean) / 2), float(
-            np.sqrt(np.average((self.y / mean - 1) ** 2, weights=self.frequencies))
-        )
+        y, weights = np.exp(self.packed[0]), self.frequencies * (self.y > 0)
+        mean = np.average(y, weights=weights)
+        return np.log((y + mean) / 2), float(np.sqrt(np.average((y / mean - 1) ** 2, weights=weights)))
 
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return np.asarray(np.exp(eta[:1]))

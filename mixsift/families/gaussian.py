@@ -18,6 +18,7 @@ class Gaussian(Dispersed):
 
     kind: ClassVar[str] = "gaussian"
     links: ClassVar[tuple[str, ...]] = ("identity",)
+    sets = ("continuous",)
     discrete = False
     weights_are_precisions = True
     reml_by_default: ClassVar[bool] = True
@@ -47,7 +48,7 @@ class Gaussian(Dispersed):
     def laplace_is_exact(self) -> bool:
         return not self.curved_parts
 
-    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet) -> Jet:
+    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet, others: list[Jet]) -> Jet:
         miss = response[0] - eta
         return 0.5 * (response[1] * miss * miss / square + jets.log(square))
 

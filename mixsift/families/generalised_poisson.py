@@ -17,11 +17,11 @@ class GeneralisedPoisson(Overdispersed):
     kind = "genpoisson"
     description = "the variance is mean * dispersion"
 
-    sub_models = ()
+    sub_models = ("zi", "hurdle")
     """`disp()` could take the dispersion below 1."""
     power = 2
 
-    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet) -> Jet:
+    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet, others: list[Jet]) -> Jet:
         """P(y) = t s^(y-1) e^-s / y!, with c = 1 / (1 + α), t = c μ and s = t + (1 - c) y."""
         (y, weight, _), mean, c = response, jets.exp(jets.clip(eta, 300)), 1 / (1 + square)
         t, over_y = c * mean, 1 / jets.where(y > 0, y, 1)

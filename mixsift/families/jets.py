@@ -85,6 +85,10 @@ class Jet:
         """The derivatives alone. Added to a value that is computed in another way, they keep the digits of both."""
         return Jet(self.emitter, {key: each for key, each in self.terms.items() if key})
 
+    def constant(self, value: float) -> Jet:
+        """A number as a jet of the same kernel."""
+        return self._lifted(value)
+
     def _lifted(self, other: Jet | float) -> Jet:
         return other if isinstance(other, Jet) else Jet(self.emitter, {(): float(other)})
 

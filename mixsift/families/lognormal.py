@@ -4,23 +4,27 @@ import numpy as np
 
 from mixsift.families.base import Normal
 from mixsift.families.gaussian import Gaussian
+from mixsift.families.zeros import TakesZeros
 
 
-class Lognormal(Gaussian):
+class Lognormal(TakesZeros, Gaussian):
     """log y ~ N(η, σ² / precision)."""
 
     kind = "lognormal"
     links = ("log",)
+    sub_models = ("hurdle", "disp")
     reml_by_default = False
     description = "the log of the response is normal, with SD sigma"
 
     def _read(self) -> tuple[np.ndarray, np.ndarray]:
-        y = self.response.positive(self.kind)
-        return y, np.log(y)
+        self.y = self.response.positive(self.kind)
+        return self.y, np.log(self.above_zero())
 
     @property
     def normal(self) -> Normal | None:
-        return None if self.parts else Normal(self.packed[0], self.packed[1], -float(self.packed[0].sum()), np.exp)
+        if self.parts or self.needs:
+            return None
+        return Normal(self.packed[0], self.packed[1], -float(self.packed[0].sum()), np.exp)
 
     @property
     def mean_is_inverse_link(self) -> bool:

@@ -18,7 +18,7 @@ class _GammaMixture(Overdispersed):
     def _shape(self, mean: Any, square: Any) -> Any:
         """k, from μ and α, as jets or as arrays."""
 
-    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet) -> Jet:
+    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet, others: list[Jet]) -> Jet:
         """-k log ρ - y log(μ ρ / y) - h(k + y) + h(k), where ρ = (k + y) / (k + μ) and h is `gamma_remainder`."""
         (y, weight, _), mean = response, jets.exp(jets.clip(eta, 300))
         k, over_y = self._shape(mean, square), 1 / jets.where(y > 0, y, 1)

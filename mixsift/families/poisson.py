@@ -1,20 +1,22 @@
 """The Poisson family, and what the over-dispersed count families share with it."""
 
 import math
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mixsift.errors import MixsiftError
 from mixsift.families import jets
-from mixsift.families.base import Constraints, Extra, Family
+from mixsift.families.base import Constraints, Extra
 from mixsift.families.dispersed import Dispersed
 from mixsift.families.jets import Jet
 from mixsift.families.links import Link
-from mixsift.families.response import Response, is_whole, require_variation
+from mixsift.families.response import ANY_NUMBER, Response, is_whole, require_variation
 from mixsift.families.rows import Row
+from mixsift.families.zeros import TakesZeros
 
 
-class Counts(Family):
+class Counts(TakesZeros):
     """Counts with mean e^η.
 
     Their losses are distances from the saturated Poisson model, so huge counts keep their digits. The kernel's
@@ -22,16 +24,21 @@ class Counts(Family):
     """
 
     links = ("log",)
-    sets = ("count",)
+    sub_models: tuple[str, ...] = ("zi", "hurdle")
+    sets: ClassVar[tuple[str, ...]] = ("count",)
 
     def __init__(self, response: Response, link: str) -> None:
         super().__init__(response, link)
         counts = response.numbers(self.kind)
-        for bad, fault in ((counts < 0, "negative"), (~is_whole(counts), "not a whole number")):
+        amounts = "The tweedie family takes amounts with zeros, and gamma those without; for a rate, use an offset."
+        for bad, fault, remedy in (
+            (counts < 0, "negative", ANY_NUMBER),
+            (~is_whole(counts), "not a whole number", amounts),
+        ):
             if bad.any():
                 raise MixsiftError(
                     f"A {self.kind} response is a count, but {response.name} is {fault} in {response.row(bad)}: "
-                    f"{counts[bad][0]:g}."
+                    f"{counts[bad][0]:g}. {remedy}"
                 )
         require_variation(response.name, counts)
         self.y, self.frequencies = np.round(counts), response.frequencies()
@@ -40,6 +47,9 @@ class Counts(Family):
     @staticmethod
     def pack(y: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
         return np.array([y, frequencies, np.log(np.maximum(y, 1))])
+
+    def as_counts(self, y: Any, weight: Any) -> list[Any]:
+        return [y, weight, y] if isinstance(y, Jet) else list(self.pack(y, weight))
 
     @property
     def mean_link(self) -> Link:
@@ -99,6 +109,7 @@ class Overdispersed(Counts, Dispersed):
 
     scale = Extra("dispersion", "scale", "the counts are not over-dispersed, so the fit is at its Poisson limit")
     limit = "poisson"
+    sub_models: tuple[str, ...] = ("zi", "hurdle", "disp")
 
     def first_guess(self) -> tuple[np.ndarray, float]:
         return self.rough_logs(), self._first_phi()

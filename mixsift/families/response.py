@@ -7,6 +7,8 @@ import numpy as np
 from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError, listing
 
+ANY_NUMBER = "The gaussian and student families take any number."
+
 
 class Response(NamedTuple):
     """The response on the rows used, with the user's choices about it."""
@@ -18,6 +20,8 @@ class Response(NamedTuple):
     """Where each row is in the user's table, for messages."""
     event: Any = None
     reference: Any = None
+    has_hurdle: bool = False
+    """Whether the formula has `hurdle()`, which lets a positive family's response be zero."""
 
     def row(self, bad: np.ndarray) -> str:
         """The first row in the mask `bad`, as the user counts rows."""
@@ -36,15 +40,22 @@ class Response(NamedTuple):
         return self.values
 
     def positive(self, family: str) -> np.ndarray:
-        """The response as numbers above zero that vary."""
+        """The response as numbers that vary above zero, or are zero under a hurdle."""
         found = self.numbers(family)
-        if (bad := found <= 0).any():
-            raise MixsiftError(
-                f"A {family} response must be above zero, but {self.name} is {found[bad][0]:g} in {self.row(bad)}. "
-                "The gaussian family takes any number."
-            )
+        self.require(found >= 0, family, "above zero", ANY_NUMBER)
+        remedy = "Add hurdle(1) to the formula to model the zeros, or use the tweedie family."
+        self.require((found > 0) | self.has_hurdle, family, "above zero", remedy)
         require_variation(self.name, found)
+        require_variation(f"{self.name}, apart from its zeros,", found[found > 0])
         return found
+
+    def require(self, good: np.ndarray, family: str, what: str, remedy: str) -> None:
+        """Refuse the response unless every row is `good`, naming the first that is not."""
+        if not good.all():
+            raise MixsiftError(
+                f"A {family} response must be {what}, but {self.name} is {self.numbers(family)[~good][0]:g} in "
+                f"{self.row(~good)}. {remedy}"
+            )
 
     def frequencies(self) -> np.ndarray:
         """The weights as counts of identical rows."""
