@@ -53,6 +53,10 @@ class Coder:
         """Columns that span the term on its own: one for every level of each of its factors."""
         return self._code(term, term, limit=10 * limits.COLUMNS)
 
+    def pieces(self, column: Column) -> list[tuple[str, str]]:
+        """Each variable of a column, with what its name adds to the variable's."""
+        return [(name, self._suffixes[name][at]) for name, (_, at) in zip(column.term, column.parts, strict=True)]
+
     def spans_its_subsets(self, terms: tuple[Term, ...]) -> bool:
         """Whether every subset of `terms` is nested in it.
 

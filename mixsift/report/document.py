@@ -10,6 +10,8 @@ class Table(NamedTuple):
     """A frame to show. A named index is shown as its first column."""
 
     frame: pd.DataFrame
+    subheadings: Sequence[int] | None = None
+    """Given for a table that is already laid out as text, with labels first: the rows that head the ones below."""
 
 
 class Facts(NamedTuple):
@@ -28,3 +30,8 @@ class Section(NamedTuple):
 def flat(frame: pd.DataFrame) -> pd.DataFrame:
     """The columns that a table shows: its index, if that is named, and then its own."""
     return frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
+
+
+def section_of(title: str, frame: pd.DataFrame) -> Section:
+    """A table under its name, above its notes."""
+    return Section(title[:1].upper() + title[1:], [Table(frame), *frame.attrs.get("notes", ())])

@@ -1,9 +1,9 @@
-"""Tables as CSV and Excel files, in which no text is ever a formula."""
+"""Tables as files, by extension. In CSV and Excel files no text is ever a formula."""
 
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,38 @@ import pandas as pd
 
 from mixsift.data.atomic import FilePath, replacing
 from mixsift.errors import MixsiftError
-from mixsift.report.document import flat
+from mixsift.report.document import Section, flat, section_of
+from mixsift.report.manuscript import WRITERS
 
+EXTENSIONS = (*WRITERS, ".csv", ".xlsx")
 _FORMULA = re.compile(r"[\t\r\n]|\s*(?![+-]?\d+\.?\d*\Z)[=+\-@＝＋－＠]")
 """The start of text that a spreadsheet would evaluate. A plain number is harmless."""
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_NAME = 1_048_576, 16_384, 31
 _WIDEST_COLUMN = 80
 
 
-def export(tables: Mapping[str, pd.DataFrame], path: FilePath) -> None:
-    """Write every table to an .xlsx workbook, or the first to a .csv file. A named index is written too."""
+def extension(path: FilePath, known: Sequence[str] = EXTENSIONS) -> str:
+    """The extension of a file to be written, which must be among `known`."""
     suffix = Path(path).suffix.lower()
-    if suffix not in (".csv", ".xlsx"):
-        raise MixsiftError(f"Cannot export to {path}: the name must end in .csv or .xlsx.")
-    # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
-    content = to_csv(next(iter(tables.values()))).encode("utf-8-sig") if suffix == ".csv" else _workbook(tables)
+    if suffix not in known:
+        choices = " or ".join(filter(None, [", ".join(known[:-1]), known[-1]]))
+        raise MixsiftError(f"Cannot write {path}: the name must end in {choices}.")
+    return suffix
+
+
+def export(tables: Mapping[str, pd.DataFrame], path: FilePath, sections: Sequence[Section] = ()) -> None:
+    """Write every table, or to a .csv file the first. A named index is written too.
+
+    A manuscript's formats show `sections` if there are any, and otherwise each table, rounded and with its notes.
+    """
+    suffix = extension(path)
+    if suffix == ".csv":
+        # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
+        content = to_csv(next(iter(tables.values()))).encode("utf-8-sig")
+    elif suffix == ".xlsx":
+        content = _workbook(tables)
+    else:
+        content = WRITERS[suffix](sections or [section_of(name, frame) for name, frame in tables.items()])
     with replacing(path) as file:
         file.write(content)
 

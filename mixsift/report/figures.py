@@ -79,6 +79,16 @@ def on_screen(draw: Callable[[Figure], None]) -> Figure:
     return figure
 
 
+def as_file(draw: Callable[[Figure], None], form: str) -> bytes:
+    """A picture for print: 300 dots an inch, or in a PDF with TrueType fonts."""
+    buffer = io.BytesIO()
+    with _style(), matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure = Figure(layout="constrained")
+        draw(figure)
+        figure.savefig(buffer, format=form, dpi=300)
+    return buffer.getvalue()
+
+
 def as_svg(draw: Callable[[Figure], None]) -> bytes:
     """A picture whose text the reader's browser sets, so this machine needs no font for it."""
     buffer = io.BytesIO()

@@ -6,13 +6,13 @@ from html import escape
 from importlib import resources
 from typing import NamedTuple
 
-import pandas as pd
-
-from mixsift.report.document import Facts, Section, Table, flat
-from mixsift.report.text import cell, is_numeric
+from mixsift.report.cells import Printed, cell, printed
+from mixsift.report.document import Facts, Section, Table
+from mixsift.report.headings import with_headings
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 """The browser runs no script on the page and fetches nothing for it."""
+_WIDE_COLUMNS = 9
 
 
 class Picture(NamedTuple):
@@ -20,8 +20,15 @@ class Picture(NamedTuple):
     svg: bytes
 
 
-def _text(value: object, column: str = "") -> str:
-    return escape(cell(value, column))
+class Chapter(NamedTuple):
+    """One without a title continues the one before."""
+
+    title: str
+    html: str
+
+
+def _text(value: object) -> str:
+    return escape(cell(value))
 
 
 def _style(name: str) -> str:
@@ -34,21 +41,27 @@ def fragment(sections: Sequence[Section]) -> str:
     return f'{_style("tables.css")}<div class="mixsift tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-def page(
-    title: str,
-    subtitle: str,
-    sections: Sequence[Section],
-    pictures: Sequence[Picture],
-    closing: Sequence[Section],
-    code: str,
-) -> str:
-    """A whole document: `sections`, then the pictures, then `closing`, whose last section ends with `code`."""
-    chapters = [(each.title, _parts(each)) for each in sections]
-    chapters += [("Plots", "".join(map(_figure, pictures)))] * bool(pictures)
-    chapters += [(each.title, _parts(each)) for each in closing]
+def chapters(sections: Sequence[Section]) -> list[Chapter]:
+    return [Chapter(each.title, _parts(each)) for each in sections]
+
+
+def gallery(title: str, pictures: Sequence[Picture]) -> list[Chapter]:
+    return [Chapter(title, "".join(map(_figure, pictures)))] if pictures else []
+
+
+def page(title: str, subtitle: str, contents: Sequence[Chapter], code: str) -> str:
+    """A report, with links to its chapters, of which the last ends with `code`."""
     listing = "\n".join(map(_text, code.splitlines()))
-    links = "".join(f'<a href="#part-{at}">{_text(name)}</a>' for at, (name, _) in enumerate(chapters))
-    body = "\n".join(f'<h2 id="part-{at}">{_text(name)}</h2>{html}' for at, (name, html) in enumerate(chapters))
+    links = "".join(f'<a href="#part-{at}">{_text(each.title)}</a>' for at, each in enumerate(contents) if each.title)
+    head = f'<h1>{_text(title)}</h1>\n<p class="subtitle">{_text(subtitle)}</p>\n<nav>{links}</nav>'
+    return document(title, contents, head, f"<pre><code>{listing}</code></pre>")
+
+
+def document(title: str, contents: Sequence[Chapter], head: str = "", foot: str = "") -> str:
+    """A whole page. `head` and `foot` are HTML."""
+    body = "\n".join(
+        f'<h2 id="part-{at}">{_text(name)}</h2>{html}' if name else html for at, (name, html) in enumerate(contents)
+    )
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -60,11 +73,9 @@ def page(
 </head>
 <body>
 <main class="mixsift">
-<h1>{_text(title)}</h1>
-<p class="subtitle">{_text(subtitle)}</p>
-<nav>{links}</nav>
+{head}
 {body}
-<pre><code>{listing}</code></pre>
+{foot}
 </main>
 </body>
 </html>
@@ -77,21 +88,30 @@ def _parts(section: Section) -> str:
 
 def _part(part: str | Table | Facts) -> str:
     if isinstance(part, Table):
-        return _table(flat(part.frame))
+        return _table(printed(part))
     if isinstance(part, Facts):
         return f"<dl>{''.join(f'<dt>{_text(name)}</dt><dd>{_text(value)}</dd>' for name, value in part.items)}</dl>"
-    return f"<p>{_text(part)}</p>"
+    return f"<p>{_text(with_headings(part))}</p>"
 
 
-def _table(frame: pd.DataFrame) -> str:
-    heads, columns = [], []
-    for name, values in frame.items():
-        texts = [_text(value, str(name)) for value in values.tolist()]
-        kind = "number" if is_numeric(values) else "long" if max(map(len, texts), default=0) > 30 else "label"
-        heads.append(f'<th scope="col" class="{kind}">{_text(name)}</th>')
-        columns.append([f'<td class="{kind}">{text}</td>' for text in texts])
-    rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
-    return f'<div class="scroll"><table><thead><tr>{"".join(heads)}</tr></thead><tbody>{rows}</tbody></table></div>'
+def _table(table: Printed) -> str:
+    longest = [max((len(row[at]) for row in table.rows), default=0) for at in range(len(table.headings))]
+    kinds = [
+        "number" if is_number else "long" if length > 30 else "label"
+        for is_number, length in zip(table.numeric, longest, strict=True)
+    ]
+
+    def cells(tag: str, texts: Sequence[str], more: str = "") -> str:
+        return "".join(
+            f'<{tag}{more} class="{kind}">{escape(text)}</{tag}>' for kind, text in zip(kinds, texts, strict=True)
+        )
+
+    head = cells("th", table.headings, ' scope="col"')
+    rows = "\n".join(
+        f"<tr>{cells('th' if at in table.subheadings else 'td', row)}</tr>" for at, row in enumerate(table.rows)
+    )
+    classes = " ".join(["scroll", *["laid-out"] * bool(table.subheadings), *["wide"] * (len(kinds) > _WIDE_COLUMNS)])
+    return f'<div class="{classes}"><table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>'
 
 
 def _figure(picture: Picture) -> str:

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from mixsift.data.atomic import FilePath
+from mixsift.report.export import export
 from mixsift.report.text import cell, wrap
 
 
@@ -14,6 +16,10 @@ class Noted(pd.DataFrame):
     @property
     def _constructor(self) -> type["Noted"]:
         return Noted
+
+    def export(self, path: FilePath, title: str | None = None) -> None:
+        """Write the table to a .docx, .tex, .md or .html file with its notes, or unrounded to a .csv or .xlsx file."""
+        export({title or self.attrs.get("title", "table"): self}, path)
 
     def to_string(self, buf: Any = None, *arguments: Any, **options: Any) -> Any:
         table = super().to_string(buf, *arguments, **options)

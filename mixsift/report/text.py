@@ -1,20 +1,18 @@
 """Sections as aligned plain text."""
 
-import math
 import re
 import shutil
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 from rich.cells import cell_len, chop_cells
 
+from mixsift.report.cells import cell, is_numeric
 from mixsift.report.document import Facts, Section, Table, flat
+from mixsift.report.html import fragment
 
-_TWO_DECIMALS = {"loglik", "deviance", "aic", "aicc", "bic", "hqic", "loo", "waic", "delta"}
-_CONTROL = dict.fromkeys([*range(32), *range(127, 160), *range(0x2028, 0x202F), *range(0x2066, 0x206A)], "�")
-"""Control characters, line separators and the marks that reverse the direction of the text after them."""
 _GAP, _INDENT = "  ", "    "
 _LONG = 24
 """A column of text that is wider than this may leave its row for a line of its own."""
@@ -38,28 +36,7 @@ class Summary(str):
         return str(self)
 
     def _repr_html_(self) -> str:
-        from mixsift.report.html import fragment
-
         return fragment(self.sections)
-
-
-def cell(value: Any, column: str = "") -> str:
-    """One value as it is shown. Control characters in users' labels never reach the terminal."""
-    if not isinstance(value, float):
-        return "" if value is None or value is pd.NA else str(value).translate(_CONTROL)
-    if math.isnan(value):
-        return ""
-    if column in _TWO_DECIMALS:
-        return f"{value:.2f}"
-    if column.endswith("df") and value.is_integer():
-        return f"{value:.0f}"
-    if column == "weight":
-        return f"{value:.3f}"
-    if column == "p" and value < 1e-4:
-        return "<0.0001"
-    return (
-        f"{value:.4f}" if column == "p" else f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
-    )
 
 
 def render(sections: Sequence[Section], width: int = 100) -> str:
@@ -72,7 +49,7 @@ def render(sections: Sequence[Section], width: int = 100) -> str:
             if at and Table in (type(part), type(section.parts[at - 1])):
                 lines.append("")
             if isinstance(part, Table):
-                lines += _table(flat(part.frame), width)
+                lines += _table(part, width)
             elif isinstance(part, Facts):
                 lines += _facts(part, width)
             else:
@@ -120,20 +97,29 @@ class _Column:
         return wrap(self.texts[row], self.width)
 
 
-def is_numeric(values: pd.Series) -> bool:
-    """Whether a column is aligned to the right."""
-    return pd.api.types.is_numeric_dtype(values.infer_objects())
-
-
 def _span(columns: Sequence[_Column]) -> int:
     return sum(column.width + len(_GAP) for column in columns) - len(_GAP)
 
 
-def _table(frame: pd.DataFrame, width: int) -> list[str]:
+def _kept_together(columns: Sequence[_Column]) -> list[list[_Column]]:
+    """Each column alone, except that the two limits of an interval are a pair."""
+    found: list[list[_Column]] = []
+    for column in columns:
+        if found and column.texts[0].endswith("upper") and found[-1][-1].texts[0].endswith("lower"):
+            found[-1].append(column)
+        else:
+            found.append([column])
+    return found
+
+
+def _table(table: Table, width: int) -> list[str]:
     """In a table that is too wide, long text moves below its row, the first column wraps, and the rest continues."""
+    frame = flat(table.frame)
     if not len(frame.columns):
         return []
     first, *rest = (_Column(name, values) for name, values in frame.items())
+    for column in rest if table.subheadings is not None else ():
+        column.left = False
     below = []
     for column in sorted(rest, key=lambda each: -each.width):
         if column.left and column.width > min(_LONG, width // 2) and _span([first, *rest]) > width:
@@ -141,12 +127,16 @@ def _table(frame: pd.DataFrame, width: int) -> list[str]:
             below.append(column)
     below.sort(key=lambda each: "" in each.texts)
     if first.left:
-        first.width = min(first.width, max(width - _span(rest) - len(_GAP), width // 3))
+        unbroken = min(max(cell_len(word) for text in first.texts for word in text.split() or [""]), 2 * width // 3)
+        widest = max((_span(each) for each in _kept_together(rest)), default=0)
+        unbroken = min(unbroken, width - widest - len(_GAP))
+        first.width = min(first.width, max(width - _span(rest) - len(_GAP), width // 3, unbroken))
     blocks = [[first]]
-    for column in rest:
-        if len(blocks[-1]) > 1 and _span([*blocks[-1], column]) > width:
-            blocks.append([first])
-        blocks[-1].append(column)
+    for together in _kept_together(rest):
+        for piece in [together] if _span([first, *together]) <= width else ([each] for each in together):
+            if len(blocks[-1]) > 1 and _span([*blocks[-1], *piece]) > width:
+                blocks.append([first])
+            blocks[-1] += piece
     lines = []
     for block in blocks:
         lines.append("")

@@ -1,5 +1,6 @@
 """The result of `build_up`."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -118,6 +119,11 @@ class Ladder(Result):
 
     def __repr__(self) -> str:
         return f"<Ladder of {len(self)} steps to {self.problem.design.formula}, {self.family}>"
+
+    def tested_by(self, df: str) -> "Ladder":
+        other = copy.copy(self)
+        other._fits = [fit and fit.tested_by(df) for fit in self._fits]
+        return other
 
     def _plots(self) -> dict[str, Plot]:
         return {"steps": Plot("AIC and BIC at each step of the ladder.", self._draw_steps)}

@@ -1,0 +1,210 @@
+"""What one model contributes to a table of several."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mixsift.errors import MixsiftError
+from mixsift.formulas.terms import prefixed
+from mixsift.formulas.variables import columns_used
+from mixsift.inference.fitted import tests_are_refitted
+from mixsift.inference.hypotheses.wald import rule
+from mixsift.results.fit import Fit
+
+FIXED, RANDOM, SIZES, QUALITY = "Fixed effects", "Variation", "Sample", "Model fit"
+_SUB_MODELS = {
+    "zi": "Zero inflation (logit)",
+    "hurdle": "Hurdle (logit of a zero)",
+    "disp": "Dispersion model (log)",
+    "nominal": "Threshold-specific effects",
+}
+
+
+class Entry(NamedTuple):
+    """One number of one model. Entries of several models with the same section and name share a row."""
+
+    section: str
+    name: str
+    label: str
+    estimate: float
+    se: float = math.nan
+    lower: float = math.nan
+    upper: float = math.nan
+    p: float = math.nan
+    kind: str = "estimate"
+    """How it is rounded: `coefficient`, `estimate`, `share`, `score`, `count` or `p`."""
+
+
+class Contribution(NamedTuple):
+    entries: list[Entry]
+    quantity: str
+    """What the first section's estimates are."""
+    notes: list[str]
+
+
+class Labeller:
+    """The user's labels for rows, variables and groups."""
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self.labels, self.known = {str(name): str(each) for name, each in labels.items()}, dict[str, None]()
+        """`known` has every name that could have had a label."""
+
+    def __call__(self, name: str, otherwise: str | None = None) -> str:
+        self.known[name] = None
+        return self.labels.get(name, name if otherwise is None else otherwise)
+
+    def column(self, fit: Fit, column: Any) -> str:
+        """A model matrix's column, in the labels of its variables if they have any."""
+        design, words = fit.problem.design, []
+        pieces = design.coder.pieces(column)
+        for variable, suffix in pieces:
+            inside = columns_used([variable], design.frame.iloc[:0])
+            is_recoded = len(inside) == 1 and variable.startswith(("factor(", "as.factor(", "relevel(", "C(", "`"))
+            own = self(variable, self(inside[0], "") if is_recoded else "")
+            words.append(self(variable + suffix, own and own + f": {suffix}" * bool(suffix)))
+        if not any(words):
+            return self(column.name)
+        return self(column.name, " × ".join(word or "".join(each) for word, each in zip(words, pieces, strict=True)))
+
+
+def of_fit(fit: Fit, label: Labeller, ratios: bool | None, level: float, variances: bool) -> Contribution:
+    ratio = fit.likelihood.mean_link.ratio
+    if ratios and not ratio:
+        raise MixsiftError(f"Ratios need a logit or log link, and the family is {fit.family}. Leave out ratios=True.")
+    ratio = "" if ratios is False else ratio
+    entries = [*_coefficients(fit, label, level, bool(ratio)), *_variation(fit, label, variances), *_shares(fit, label)]
+    entries.append(Entry(SIZES, "rows", label("rows", "Observations"), fit.problem.sample_size, kind="count"))
+    for group in fit.model.formula.groups:
+        name, count = ":".join(group), len(fit.problem.design.variables.group(group).levels)
+        entries.append(Entry(SIZES, f"groups {name}", f"Groups: {label(name)}", count, kind="count"))
+    notes = [
+        f"The family is {fit.family}"
+        + f" ({fit.likelihood.description.rstrip('.')})" * bool(fit.likelihood.description)
+        + "."
+    ]
+    if fit.posterior:
+        entries += _scores(fit, label, {"loo": "LOO", "waic": "WAIC"})
+        notes.append("Estimates are posterior means, with central credible intervals.")
+    else:
+        entries += _criteria(fit, label)
+        notes.append(f"Intervals and p-values are from {rule(fit, 'auto').description}.")
+        if tests_are_refitted(fit) and fit.model.formula.bars:
+            notes.append("Coefficients are by REML; the variation and criteria are by ML.")
+        elif fit.reml:
+            notes.append("Fitted by REML, whose criteria compare only models with the same fixed effects.")
+    return Contribution(entries, ratio.capitalize() or "Estimate", [*notes, *fit._cautions()])
+
+
+def of_curve(fit: Any, label: Labeller, level: float, variances: bool) -> Contribution:
+    limits, entries = fit.confint(level), []
+    for name, estimate in fit.params.items():
+        known = name not in getattr(fit, "undetermined", ())
+        numbers = [estimate, fit.se[name], *limits.loc[name, ["lower", "upper"]]] if known else [math.nan] * 4
+        entries.append(Entry._make(["Parameters", name, label(name), *numbers, math.nan, "coefficient"]))
+    for name, sd in getattr(fit, "random_sd", {}).items():
+        group, _, effect = name.partition("|")
+        entries.append(_spread(f"sd({name})", f"{label(group)}, {label(effect)}", sd, label, variances))
+    entries.append(_residual(fit.sigma, label, variances))
+    entries += [Entry(SIZES, "rows", label("rows", "Observations"), fit.nobs, kind="count"), *_criteria(fit, label)]
+    notes = [f"The curve is {fit.equation}.", "Intervals are Wald intervals."]
+    notes += [f"The fit is flagged as {fit.status} ({fit.note})."] * (fit.status != "ok")
+    return Contribution(entries, "Estimate", notes)
+
+
+def _coefficients(fit: Fit, label: Labeller, level: float, as_ratios: bool) -> Iterator[Entry]:
+    table = fit.tidy(level, thresholds=True).reindex(columns=["estimate", "se", "lower", "upper", "p"])
+    rows = []
+    for each in fit.problem.predictors(fit.model):
+        section = _SUB_MODELS.get(each.name, each.name) or FIXED
+        for logit in each.labels:
+            rows += [(section, f"{label(logit)}: " if logit else "", column) for column in each.columns]
+    for at, (name, (estimate, se, lower, upper, p)) in enumerate(zip(table.index, table.to_numpy(), strict=True)):
+        if at < len(rows):
+            section, logit, column = rows[at]
+            shown = logit + label.column(fit, column)
+        else:
+            section, shown, p = "Thresholds", name, math.nan
+        estimate = math.nan if math.isnan(se) else estimate  # Separated: the number is only where the search stopped.
+        if as_ratios and section == FIXED:
+            with np.errstate(over="ignore"):
+                estimate, lower, upper = np.exp([estimate, lower, upper])
+            se *= estimate
+        yield Entry(section, name, label(name, shown), estimate, se, lower, upper, p, "coefficient")
+
+
+def _spread(name: str, what: str, sd: float, label: Labeller, variances: bool) -> Entry:
+    return Entry(RANDOM, name, label(name, f"{'Variance' if variances else 'SD'}: {what}"), sd ** (1 + variances))
+
+
+def _residual(sd: float, label: Labeller, variances: bool) -> Entry:
+    return _spread("sigma", "residual", sd, label, variances)
+
+
+def _variation(fit: Fit, label: Labeller, variances: bool) -> Iterator[Entry]:
+    blocks = fit.problem.blocks(fit.model)
+    logits = [logit for channels in fit.likelihood.channels for logit in channels.labels]
+    effects = [
+        [prefixed(logits[k], label.column(fit, column)) for k in block.logits for column in block.columns]
+        for block in blocks
+    ]
+    for each in sorted(fit.parameters, key=lambda each: each.role not in ("sd", "cor")):
+        if each.is_linear:
+            continue
+        value = each.value(fit.estimate)
+        if fit.posterior and each.role in ("sd", "cor"):
+            value = float(fit.posterior.named[each.name].mean())
+        if each.role in ("sd", "cor"):
+            block, *own = each.place
+            what = f"{label(blocks[block].name)}, " + " with ".join(effects[block][at] for at in own)
+            if each.role == "sd":
+                yield _spread(each.name, what, value, label, variances)
+            else:
+                yield Entry(RANDOM, each.name, label(each.name, f"Correlation: {what}"), value, kind="share")
+        elif each.name == "sigma":
+            yield _residual(value, label, variances)
+        else:
+            yield Entry(RANDOM, each.name, label(each.name, each.name[:1].upper() + each.name[1:]), value)
+
+
+def _shares(fit: Fit, label: Labeller) -> Iterator[Entry]:
+    """ICC and R², for a model that has them."""
+    if fit.estimate.separated:
+        return
+    with suppress(MixsiftError):
+        shares = fit.icc()["icc"]
+        for group, share in shares.items():
+            name = "ICC" if len(shares) == 1 or group == "total" else f"ICC: {label(group)}"
+            yield Entry(RANDOM, name, label(name), share, kind="share")
+    with suppress(MixsiftError):
+        found = fit.r2()
+        for kind, share in found.drop("cox_snell" if len(found) > 1 else [], errors="ignore").items():
+            name = (
+                "R²"
+                if kind == "r2"
+                else f"R², {kind.replace('nagelkerke', 'Nagelkerke').replace('cox_snell', 'Cox-Snell')}"
+            )
+            yield Entry(QUALITY, name, label(name), share, kind="share")
+
+
+def _criteria(fit: Any, label: Labeller) -> list[Entry]:
+    count = Entry(QUALITY, "n_params", label("n_params", "Parameters"), fit.n_params, kind="count")
+    return [count, *_scores(fit, label, {"loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC"})]
+
+
+def _scores(fit: Any, label: Labeller, titles: Mapping[str, str]) -> list[Entry]:
+    return [
+        Entry(QUALITY, name, label(name, title), getattr(fit, name), kind="score") for name, title in titles.items()
+    ]
+
+
+def from_row(row: pd.Series, rows: Mapping[str, tuple[str, str]], label: Labeller) -> list[Entry]:
+    """Entries from a row of a ranking or a ladder. `rows` gives each of its columns a title and a kind."""
+    return [
+        Entry(QUALITY, name, label(name, title), float(row[name]), kind=kind)
+        for name, (title, kind) in rows.items()
+        if pd.notna(row[name])
+    ]
