@@ -18,6 +18,7 @@ _HOMES = {
     "MixsiftError": "errors",
     "Model": "model.predictor",
     "Problem": "model.problem",
+    "ModelTable": "results.model_table",
     "PyMC": "backends.bayes.backend",
     "Quadrature": "backends.likelihood.backends",
     "Score": "model.estimate",
@@ -32,6 +33,7 @@ _HOMES = {
     "read": "data.reading",
     "select": "api.searching",
     "select_curve": "api.curves",
+    "table": "results.model_table",
 }
 __all__ = list(_HOMES)
 
@@ -60,6 +62,8 @@ if TYPE_CHECKING:
     from mixsift.results.curve_selection import CurveSelection as CurveSelection
     from mixsift.results.fit import Fit as Fit
     from mixsift.results.ladder import Ladder as Ladder
+    from mixsift.results.model_table import ModelTable as ModelTable
+    from mixsift.results.model_table import table as table
     from mixsift.results.selection import Selection as Selection
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 import mixsift as ms
 from mixsift.cli import flags, output
+from mixsift.cli.effects import effect_sections, outcome_of
 from mixsift.cli.inputs import Options, cluster, data_of, given, model_arguments
 from mixsift.cli.messages import with_flags
 from mixsift.cli.values import one_or_list
@@ -58,17 +59,19 @@ def _conclude(ranking: Any, options: Options) -> output.Outcome:
         more[:0] = ranking.average(family=family, **only("level", "n_jobs")).sections()
     if "importance" in options:
         more.insert(0, Section("Importance", [Table(ranking.importance()), f"Candidates: {ranking.scope}."]))
+    ranking = ranking.tested_by(options.get("df", "auto"))
+    more[:0] = effect_sections(ranking, options)
     return output.Outcome(ranking, [*ranking.sections(rows), *more], more)
 
 
 def _fit(options: Options) -> output.Outcome:
     arguments = given(options, flags.MODEL) | model_arguments(options)
-    return output.Outcome.of(ms.fit(options["formula"], data_of(options), **arguments))
+    return outcome_of(ms.fit(options["formula"], data_of(options), **arguments), options)
 
 
 def _build_up(options: Options) -> output.Outcome:
     arguments = given(options, flags.FAMILY, flags.LADDER) | model_arguments(options)
-    return output.Outcome.of(ms.build_up(options["formula"], data_of(options), **arguments))
+    return outcome_of(ms.build_up(options["formula"], data_of(options), **arguments), options)
 
 
 def _curve(options: Options) -> output.Outcome:
@@ -101,7 +104,13 @@ def _show(options: Options) -> output.Outcome:
         return _conclude(result, options)
     for name in given(options, flags.CONCLUSIONS):
         raise MixsiftError(f"{name}= applies to the result of select, which {options['result']} is not.")
-    return output.Outcome.of(result)
+    return outcome_of(result, options)
+
+
+def _table(options: Options) -> output.Outcome:
+    arguments: Options = given(options, flags.TABLE) | {"labels": dict(options.get("labels", ()))}
+    found = ms.table(*map(ms.load, options["results"]), **arguments)
+    return output.Outcome(found, found.sections())
 
 
 def _candidates(options: Options) -> None:
@@ -146,5 +155,6 @@ _ANALYSES: dict[str, Callable[[Options], output.Outcome]] = {
     "build-up": _build_up,
     "curve": _curve,
     "show": _show,
+    "table": _table,
 }
 _LISTINGS = {"candidates": _candidates, "columns": _columns}

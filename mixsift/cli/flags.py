@@ -164,6 +164,33 @@ FORMAT = Group(
     "output",
     [Flag("--format", {"choices": ["text", "json", "csv"], "help": "what standard output gets (default: text)"})],
 )
+_LABELS = _repeated(
+    "--label", "NAME=TEXT", "a variable's or a row's label in the table", type=values.name_and_label, dest="labels"
+)
+_DF = _value("--df", "RULE", "the tests' degrees of freedom, such as satterthwaite or normal (default: auto)")
+TABLE = Group(
+    "table",
+    [
+        _list("--names", "A,B", "a heading for each model"),
+        _LABELS,
+        _value("--title", "TEXT", "the table's title"),
+        _value("--top", "K", "how many of a ranking's best models to take (default: 3)", type=values.count),
+        _either("--ratios", "whether coefficients are exponentiated (default: under a log or logit link)"),
+        _list("--show", "A,B", "any of interval, se, p and stars (default: interval,p)"),
+        _either("--stacked", "whether those go below the estimate (default: for more than two models)"),
+        _switch("--variances", "give variances, and not SDs"),
+        _value("--digits", "N", "decimals (default: 2)", type=int),
+        _value("--level", "SHARE", "the intervals' coverage (default: 0.95)", type=values.number),
+        _DF,
+    ],
+)
+TABLE_OUTPUT = Group(
+    "output", [*FORMAT.flags, _value("--export", "FILE", "write a .docx, .tex, .md, .html, .xlsx or .csv file")]
+)
+EFFECTS = Group(
+    "tests, means and contrasts (of the best model, in a ranking)",
+    [_DF],
+)
 OUTPUT = Group(
     "output",
     [
@@ -171,7 +198,12 @@ OUTPUT = Group(
         _value("--table", "NAME", "the one table for --format csv or --export (default: the main one)"),
         _value("--report", "FILE", "write a self-contained HTML report"),
         _value("--title", "TEXT", "the report's title"),
-        _value("--export", "FILE", "write the tables to an .xlsx file, or one table to a .csv file"),
+        _value("--export", "FILE", "write the tables to an .xlsx, .docx, .tex, .md or .html file, or one to .csv"),
+        _value("--model-table", "FILE", "write the model, steps or best models side by side, as 'mixsift table' does"),
+        _LABELS,
+        _repeated(
+            "--plot", "[KIND=]FILE", "write a plot to a .png, .pdf or .svg file", type=values.value_with_optional_name
+        ),
         _value("--save", "FILE", "save the result, for 'mixsift show' and mixsift.load"),
     ],
 )

@@ -11,16 +11,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+import mixsift as ms
 from mixsift import __version__
 from mixsift.arguments import share
 from mixsift.cli.inputs import Options
 from mixsift.errors import MixsiftError, unknown
 from mixsift.report.document import Section, flat
-from mixsift.report.export import export, to_csv
-from mixsift.report.result import tables_in
+from mixsift.report.export import EXTENSIONS, export, extension, to_csv
+from mixsift.report.result import PAGES, PICTURES, tables_in
 from mixsift.report.text import render
 
-_INPUTS, _DESTINATIONS = ("data", "result"), ("checkpoint", "save", "export", "report")
+_INPUTS, _DESTINATIONS = ("data", "result"), ("checkpoint", "save", "export", "report", "model_table")
+_EXTENSIONS = {"export": EXTENSIONS, "model_table": EXTENSIONS, "report": PAGES, "plot": PICTURES}
 _ATTRIBUTES = (
     *("formula", "family", "curve", "method", "criterion", "status", "note", "singular", "proven"),
     *("nobs", "n_dropped", "n_candidates", "n_fitted", "n_params", "loglik", "aic", "aicc", "bic", "hqic", "objective"),
@@ -42,22 +44,26 @@ class Outcome(NamedTuple):
 
 def check_requests(options: Options) -> None:
     """Refuse now what would fail after a long search, and a file that would replace another."""
-    taken = {Path(options[name]).expanduser().resolve(): "the input" for name in _INPUTS if name in options}
-    for name in filter(options.__contains__, _DESTINATIONS):
-        path = Path(options[name]).expanduser().resolve()
+    inputs = [*(options[name] for name in _INPUTS if name in options), *options.get("results", ())]
+    taken = {Path(each).expanduser().resolve(): "the input" for each in inputs}
+    files = [(name, options[name]) for name in _DESTINATIONS if name in options]
+    for name, file in [*files, *(("plot", file) for _, file in options.get("plot", ()))]:
+        path, flag = Path(file).expanduser().resolve(), f"--{name.replace('_', '-')}"
         if path in taken:
-            raise MixsiftError(f"--{name} {options[name]} would overwrite {taken[path]}.")
+            raise MixsiftError(f"{flag} {file} would overwrite {taken[path]}.")
         if path.is_dir() or not path.parent.is_dir():
             reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-            raise MixsiftError(f"Cannot write {options[name]}: {reason}.")
-        taken[path] = f"the file of --{name}"
-    if "export" in options and Path(options["export"]).suffix.lower() not in (".csv", ".xlsx"):
-        raise MixsiftError(f"Cannot export to {options['export']}: the name must end in .csv or .xlsx.")
+            raise MixsiftError(f"Cannot write {file}: {reason}.")
+        if name in _EXTENSIONS:
+            extension(file, _EXTENSIONS[name])
+        taken[path] = f"the file of {flag}"
     if "table" in options and "export" not in options and options.get("format") != "csv":
         raise MixsiftError("--table needs --format csv or --export.")
     for name, needed in (("title", "report"), ("cluster", "stability")):
-        if name in options and needed not in options:
+        if name in options and needed not in options and options["command"] != "table":
             raise MixsiftError(f"--{name} needs --{needed}.")
+    if "labels" in options and "model_table" not in options and options["command"] != "table":
+        raise MixsiftError("--label needs --model-table.")
     for name in ("level", "confidence_set", "significant"):
         share(f"{name}=", options.get(name, 0.5))
 
@@ -75,12 +81,21 @@ def deliver(outcome: Outcome, options: Options) -> None:
             print_as(options, outcome.sections, chosen if form == "csv" else tables, facts)
         finally:
             if "export" in options:
-                export(chosen, options["export"])
+                export(chosen, options["export"], outcome.sections if options["command"] == "table" else ())
     finally:
         if "save" in options:
             result.save(options["save"])
         if "report" in options:
-            result.report(options["report"], title=options.get("title"), command=options["command_line"])
+            settings = {"title": options.get("title"), "command": options["command_line"]}
+            result.report(
+                options["report"],
+                include={each.title: each for each in outcome.more if each.title != "Importance"},
+                **settings,
+            )
+    if "model_table" in options:
+        ms.table(result, labels=dict(options.get("labels", ()))).export(options["model_table"])
+    for kind, file in options.get("plot", ()):
+        result.save_plot(file, kind)
 
 
 def print_as(

@@ -32,6 +32,7 @@ COMMANDS = {
             flags.SPACE,
             flags.SEARCH,
             flags.CONCLUSIONS,
+            flags.EFFECTS,
             flags.BACKEND,
             flags.RANKING_BY_PYMC,
             *_READING,
@@ -45,7 +46,7 @@ COMMANDS = {
     "fit": Command(
         "fit one model",
         _DATA | _formula("an lme4-style formula"),
-        [flags.MODEL, flags.BACKEND, *_READING, flags.OUTPUT],
+        [flags.MODEL, flags.EFFECTS, flags.BACKEND, *_READING, flags.OUTPUT],
         [
             'fit example:sleepstudy "Reaction ~ Days + (Days | Subject)" --report fit.html',
             'fit example:wine "rating ~ temp + (1 | judge)" --reference temp=warm',
@@ -54,7 +55,7 @@ COMMANDS = {
     "build-up": Command(
         "build a multilevel model step by step, from the empty model",
         _DATA | _formula("the fullest model"),
-        [flags.FAMILY, flags.LADDER, flags.BACKEND, *_READING, flags.OUTPUT],
+        [flags.FAMILY, flags.LADDER, flags.EFFECTS, flags.BACKEND, *_READING, flags.OUTPUT],
         ['build-up example:sleepstudy "Reaction ~ Days + (Days | Subject)"'],
     ),
     "curve": Command(
@@ -78,8 +79,14 @@ COMMANDS = {
     "show": Command(
         "show, report or export a saved result",
         {"result": {"metavar": "RESULT", "help": "a file written by --save"}},
-        [flags.CONCLUSIONS, flags.RESAMPLING, flags.OUTPUT],
+        [flags.CONCLUSIONS, flags.EFFECTS, flags.RESAMPLING, flags.OUTPUT],
         ["show search.mixsift --importance --report search.html"],
+    ),
+    "table": Command(
+        "set saved models side by side, for a paper",
+        {"results": {"metavar": "RESULT", "help": "files written by --save", "nargs": "+"}},
+        [flags.TABLE, flags.TABLE_OUTPUT],
+        ["table search.mixsift --top 2 --show se,stars --export models.docx"],
     ),
 }
 

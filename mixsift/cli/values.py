@@ -59,6 +59,15 @@ def named_text(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
+def name_and_label(text: str) -> tuple[str, str]:
+    """Both may hold an equals sign: the name's is inside brackets."""
+    signs = (at for at, each in enumerate(text) if each == "=" and text.count("(", 0, at) == text.count(")", 0, at))
+    at = next(signs, 0)
+    if not at:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=TEXT")
+    return text[:at].strip(), text[at + 1 :].strip()
+
+
 def named_numbers(text: str) -> list[tuple[str, float]]:
     return [(name, number(value)) for name, value in (_named(each, "NAME=NUMBER") for each in items(text))]
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -57,6 +57,8 @@ class Fitted(Scored):
     toolkit: Toolkit
     remarks: tuple[str, ...] = ()
     """Cautions that the summary prints under the fixed effects."""
+    df_rule: str = "auto"
+    """What `df="auto"` stands for."""
 
     def __post_init__(self) -> None:
         problem, model, estimate = self.problem, self.model, self.estimate
@@ -230,7 +232,7 @@ def tested(fit: Fitted) -> Fitted:
 
 @remembered
 def _by_reml(fit: Fitted) -> Any:
-    return refit(fit, reml=True)
+    return replace(refit(fit, reml=True), df_rule=fit.df_rule)
 
 
 @remembered

@@ -1,11 +1,11 @@
 """A fitted model as users hold it."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
-from mixsift.inference.fitted import Fitted, refit, tests_are_refitted
+from mixsift.inference.fitted import Fitted, refit, require_maximum, tests_are_refitted
 from mixsift.inference.hypotheses import checks, effects, variances, wald
 from mixsift.inference.intervals.confint import confint
 from mixsift.inference.multilevel import summaries
@@ -48,6 +48,14 @@ class Fit(Fitted, Result):
             checks: Whether to run the family's checks, each of which fits further models.
         """
         return Summary.of(self.sections(df=df, checks=checks))
+
+    def tested_by(self, df: str) -> Self:
+        if df == "auto":
+            return self
+        require_maximum(self, "df=")
+        other = replace(self, df_rule=df)
+        wald.rule(other, "auto")  # Refuses a rule that does not apply.
+        return other
 
     def _plots(self) -> dict[str, Plot]:
         return plots_of(self)

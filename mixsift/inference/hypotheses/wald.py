@@ -68,7 +68,7 @@ def anova(fit: Fitted, *, type: int = 3, df: str = "auto") -> pd.DataFrame:
 
 
 def rule(fit: Fitted, name: str) -> Rule:
-    return _remembered_rule(tested(fit), str(name))
+    return _remembered_rule(tested(fit), fit.df_rule if name == "auto" else str(name))
 
 
 _remembered_rule = remembered(rule_named)
