@@ -6,8 +6,13 @@ import numpy as np
 
 from mixsift.covariances.base import Covariance
 
-_SOFTNESS = 0.05
+SOFTNESS = 0.05
 """Below about this, an SD is the square of its parameter over this, and above it the parameter's size."""
+
+
+def sizes_of(variances: np.ndarray) -> np.ndarray:
+    """The parameters that give these variances."""
+    return np.asarray(np.sqrt((variances + np.sqrt(variances**2 + 4 * variances * SOFTNESS**2)) / 2))
 
 
 class CompoundSymmetry(Covariance):
@@ -34,7 +39,7 @@ class CompoundSymmetry(Covariance):
         own, shared = np.cos(angle) * np.sqrt(size / (size - 1)), np.sin(angle) * size**-0.5
         for i in range(size):
             given = parameters[0 if hom else i]
-            sd = given * given / np.sqrt(given * given + _SOFTNESS**2)
+            sd = given * given / np.sqrt(given * given + SOFTNESS**2)
             for j in range(size):
                 entries[i * size + j] = sd * (shared + own * ((i == j) - 1 / size))
         return 0
@@ -45,5 +50,4 @@ class CompoundSymmetry(Covariance):
         products = np.sqrt(variances).sum() ** 2 - variances.sum()
         correlation = (matrix.sum() - np.trace(matrix)) / products if products > 1e-12 * variances.sum() else 0.0
         share = np.clip((1 + correlation * (size - 1)) / size, 0, 1)
-        sizes = np.sqrt((variances + np.sqrt(variances**2 + 4 * variances * _SOFTNESS**2)) / 2)
-        return np.r_[sizes[: self.n_variances], np.arcsin(np.sqrt(share)) - np.arcsin(size**-0.5)]
+        return np.r_[sizes_of(variances)[: self.n_variances], np.arcsin(np.sqrt(share)) - np.arcsin(size**-0.5)]

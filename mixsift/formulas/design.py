@@ -159,12 +159,31 @@ class Design:
         for name in self.formula.every_offset:
             if np.asarray(self.variables[name]).ndim != 1:
                 raise MixsiftError(f"{name} must give one number for each row.")
-        for group in self.formula.groups:
+        self.precisions = self._known_precisions() if self.formula.known else self.weights
+        """The weights, or one over the squares of `se()`."""
+        if self.formula.repeated:
+            self.variables[self.formula.repeated.visit], self.variables.group(self.formula.repeated.group)
+        for group in (bar.group for bar in self.formula.bars):
             levels = self.variables.group(group).levels
             if len(levels) < 2:
                 raise MixsiftError(
                     f"The group {':'.join(group)} has only one level ({levels[0]!r}); a random term needs at least two."
                 )
+
+    def _known_precisions(self) -> np.ndarray:
+        if self.weights is not None:
+            raise MixsiftError("se() gives each row its variance, so weights= does not apply.")
+        return precisions_of(self.formula.known, self.variables)
+
+
+def precisions_of(known: str, variables: Variables) -> np.ndarray:
+    """One over the square of each row's standard error."""
+    errors = variables[known]
+    if isinstance(errors, Labels) or errors.ndim != 1:
+        raise MixsiftError(f"se({known}) must give one number for each row: its standard error.")
+    for at in np.flatnonzero(~(errors > 1e-100)):
+        raise MixsiftError(f"se({known}) must be above zero, but row {variables.positions[at] + 1} has {errors[at]:g}.")
+    return np.asarray(errors**-2.0)
 
 
 def _declared_levels(variable: str, source: Mapping[str, pd.Series]) -> tuple[str, ...]:

@@ -16,12 +16,14 @@ from formulaic.parser.types import Term as Product
 
 from mixsift import limits
 from mixsift.covariances.choice import COVARIANCES
-from mixsift.errors import MixsiftError
+from mixsift.covariances.residual import RESIDUALS, SEARCHED
+from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.expressions import Expression
 from mixsift.formulas.lexemes import Lexeme, as_variable, quoted, spell, split, syntax_error, variable_end
-from mixsift.formulas.terms import INTERCEPT, SUB_MODELS, Bar, Formula, Part, Term
+from mixsift.formulas.terms import INTERCEPT, SUB_MODELS, Bar, Formula, Part, Repeated, Term
 
 _BARS = ("|", "||")
+_OF_RESIDUALS = ("repeated", "se")
 _OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", *_BARS)
 Node: TypeAlias = Token | ASTNode
 
@@ -71,7 +73,12 @@ def parse(
     formula = Formula(outcome.text, mean.terms, offsets=mean.offsets).changed(
         bars=_in_order(expansion.bars),
         parts=tuple(expansion.parts[name] for name in SUB_MODELS if name in expansion.parts),
+        repeated=expansion.repeated,
+        known=expansion.known,
     )
+    if formula.known and (formula.repeated or formula.parts):
+        other = "repeated" if formula.repeated else formula.parts[0].name
+        raise MixsiftError(f"se() says that the residuals are known and independent, so {other}() cannot join it.")
     for variable in formula.predictors:
         if variable.startswith("offset("):
             raise MixsiftError(f"{variable} must be added on its own, outside interactions and random terms.")
@@ -116,7 +123,7 @@ def _tokens(source: str, lexemes: Sequence[Lexeme]) -> Iterator[Token]:
                 end = variable_end(lexemes, index)
                 if (
                     end > index + 3
-                    and text not in (*SUB_MODELS, *COVARIANCES)
+                    and text not in (*SUB_MODELS, *COVARIANCES, *_OF_RESIDUALS)
                     and lexemes[index + 2].text in "01"
                     and any(each.is_symbol(*_BARS) for each in lexemes[index:end])
                 ):
@@ -168,6 +175,8 @@ class _Expansion:
         self.source, self.others, self.order, self.own, self.name = source, others, order, own, name
         self.bars: list[Bar] = []
         self.parts: dict[str, Part] = {}
+        self.repeated: Repeated | None = None
+        self.known = ""
 
     def part(self, lexemes: Sequence[Lexeme]) -> Part:
         """The fixed terms and offsets of a right side."""
@@ -181,6 +190,11 @@ class _Expansion:
     def _set_aside(self, token: Token, is_added: bool) -> bool:
         """Take in a sub-model or a structured random term, if the token is one."""
         name, is_call, _ = token.token.partition("(")
+        if is_call and name in _OF_RESIDUALS and name not in self.own:
+            if not is_added or self.name or (self.known if name == "se" else self.repeated):
+                raise self._error(token, f"{name}() must be added on its own, only once, and outside any sub-model.")
+            (self._take_known if name == "se" else self._take_repeated)(token, split(token.token)[2:-1])
+            return True
         if not is_call or name in self.own or name not in (*SUB_MODELS, *COVARIANCES):
             return False
         if not is_added or (name in SUB_MODELS and (self.name or name in self.parts)):
@@ -195,6 +209,33 @@ class _Expansion:
         else:
             self.bars += inner._structured(name, call)
         return True
+
+    def _take_known(self, token: Token, inside: list[Lexeme]) -> None:
+        if not inside or len(_arguments(inside)) > 1:
+            raise self._error(token, "se() takes one column: each row's standard error.")
+        self.known = Expression.of(as_variable(inside)).text
+
+    def _take_repeated(self, token: Token, inside: list[Lexeme]) -> None:
+        (term, *rest), usage = (
+            _arguments(inside),
+            'Write this as repeated(visit | subject) or repeated(visit | subject, "un").',
+        )
+        bar = variable_end(term, 0) if term and term[0].kind == "name" else len(term)
+        if len(rest) > 1 or bar + 1 >= len(term) or not term[bar].is_symbol("|"):
+            raise self._error(token, usage)
+        subjects = _Expansion(token.token, None, {}, self.own)
+        tree = _PARSER.get_ast(token.token, context={"right side": term[bar + 1 :]})
+        assert tree is not None
+        _limit_depth(tree)
+        named = rest[0] if rest else []
+        named = named[2:] if [each.text for each in named[:2]] == ["type", "="] else named
+        listed = _arguments(named[2:-1]) if [each.text for each in named[:2]] == ["c", "("] else [named] * len(rest)
+        if any(len(each) != 1 or each[0].kind != "string" for each in listed):
+            raise self._error(token, f"{usage} A type stands in quotes.")
+        types = dict.fromkeys(each[0].text.lower() for each in listed)
+        for name in types.keys() - RESIDUALS.keys():
+            raise unknown("type of repeated() called", name, RESIDUALS)
+        self.repeated = Repeated.of(Expression.of(spell(term[:bar])).text, subjects._groups(tree)[-1], types)
 
     def _structured(self, name: str, call: list[Lexeme]) -> list[Bar]:
         hom = None
@@ -324,6 +365,17 @@ class _Expansion:
         return syntax_error(self.source, node.source_start or 0, cause)
 
 
+def _arguments(inside: Sequence[Lexeme]) -> list[list[Lexeme]]:
+    found, depth = [list[Lexeme]()], 0
+    for each in inside:
+        depth += each.is_symbol("(") - each.is_symbol(")")
+        if each.is_symbol(",") and not depth:
+            found.append([])
+        else:
+            found[-1].append(each)
+    return found
+
+
 def _warn_of_no_power(base: OrderedSet[Product], exponent: str = "2") -> None:
     name = ":".join(_variables(next(iter(base))))
     warnings.warn(
@@ -357,4 +409,21 @@ def union(formulas: Sequence[Formula]) -> Formula:
         return Part(name, tuple(terms), merged(each.offsets for each in parts))
 
     bars, (mean, *parts) = _in_order(merged(each.bars for each in formulas)), map(joined, ("", *SUB_MODELS))
-    return Formula(formulas[0].response, mean.terms, bars, mean.offsets).changed(parts=tuple(parts))
+    return Formula(formulas[0].response, mean.terms, bars, mean.offsets, (), *_shared_residuals(formulas)).changed(
+        parts=tuple(parts)
+    )
+
+
+def _shared_residuals(formulas: Sequence[Formula]) -> tuple[Repeated | None, str]:
+    terms = [formula.repeated for formula in formulas if formula.repeated]
+    if len({formula.known for formula in formulas}) > 1 or len({(each.visit, each.group) for each in terms}) > 1:
+        raise MixsiftError("Formulas that are ranked together need the same se(), and the same visits and subjects.")
+    types = dict.fromkeys(name for each in terms for name in each.types or ["un"])
+    return Repeated.of(terms[0].visit, terms[0].group, types) if terms else None, formulas[0].known
+
+
+def each_type(term: Repeated, *, searched: bool) -> list[Repeated]:
+    """The term with each of its types. With none named, that is all that a search tries, and otherwise `un`."""
+    if term.types[1:] and not searched:
+        raise MixsiftError(f"{term} names several types, and one model has one. Name one, or rank them with select.")
+    return [term._replace(structure=name) for name in term.types or (SEARCHED if searched else ["un"])]

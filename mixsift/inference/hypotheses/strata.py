@@ -92,7 +92,9 @@ class _Columns(NamedTuple):
 def _strata(fit: Fitted, part: str, columns: _Columns) -> list[Stratum]:
     """One predictor's strata of the groups, and then the rows'."""
     labels = {
-        bar.group: fit.problem.design.variables.group(bar.group) for bar in fit.model.formula.bars if bar.part == part
+        bar.group: fit.problem.design.variables.group(bar.group)
+        for bar in fit.model.formula.covariances
+        if bar.part in (part, part or "repeated")
     }
     sizes = {group: len(each.levels) for group, each in labels.items()}
     moves = {group: _moves(fit, part, group, columns) for group in labels}

@@ -6,22 +6,28 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import one_of
 from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import INTERCEPT, Bar, term_name
-from mixsift.inference.fitted import Fitted, curvature, engine, require_maximum
+from mixsift.inference.fitted import Fitted, curvature, engine, reference_sd, require_maximum
 from mixsift.inference.hypotheses.comparison import LikelihoodRatio, likelihood_ratio
+from mixsift.inference.hypotheses.freedom import nlmixed_df
 from mixsift.model.estimate import Estimate
 from mixsift.model.parameters import pair_name
 from mixsift.model.predictor import Model
 
 
-def variance_components(fit: Fitted) -> pd.DataFrame:
+def variance_components(fit: Fitted, *, df: str = "normal") -> pd.DataFrame:
     """Each variance and covariance with its standard error and Wald z test, which is one-sided for a variance.
 
     A block of random effects at a boundary has no standard errors. With few groups, prefer `random_tests`.
-    """
-    from scipy.special import ndtr
 
+    Args:
+        df: `nlmixed` gives SAS NLMIXED's test instead: a two-sided t, on the groups less the effects of one group.
+    """
+    from scipy.special import ndtr, stdtr
+
+    one_of("df", df, ("normal", "nlmixed"))
     require_maximum(fit, "variance_components()")
     names, kinds, regular = [], [], []
     for covariance, factor in zip(fit.random_cov, fit.estimate.factors, strict=True):
@@ -31,14 +37,19 @@ def variance_components(fit: Fitted) -> pd.DataFrame:
             names.append(covariance.index[i] if i == j else pair_name(covariance.index, i, j))
             kinds.append("variance" if i == j else "covariance")
             regular.append(full_rank)
-    if fit.sigma is not None:
-        names, kinds, regular = [*names, "residual"], [*kinds, "variance"], [*regular, True]
+    for name, kind, _ in _of_residuals(fit, fit.estimate):
+        names, kinds, regular = [*names, name], [*kinds, kind], [*regular, True]
     if not names:
         raise MixsiftError(f"{fit.formula} has no random terms, so it has no variance components.")
-    slopes = curvature(fit).slopes(functools.partial(_components, fit))
+    slopes = curvature(fit).slopes(functools.partial(_components, fit)).reshape(-1, len(names))
     estimate, se = _components(fit, fit.estimate), np.where(regular, np.linalg.norm(slopes, axis=0), np.nan)
-    p = np.where(np.array(kinds) == "variance", 1, 2) * ndtr(-np.abs(estimate / se))
-    columns = {"kind": kinds, "estimate": estimate, "se": se, "statistic": estimate / se, "p": p}
+    statistic = estimate / np.where(se > 0, se, np.nan)
+    columns = {"kind": kinds, "estimate": estimate, "se": se, "statistic": statistic}
+    if df == "nlmixed":
+        freedom = (nlmixed_df(fit) if fit.model.formula.groups else fit.nobs) or np.nan
+        columns |= {"df": freedom, "p": 2 * stdtr(freedom, -np.abs(statistic))}
+    else:
+        columns["p"] = np.where(np.array(kinds) == "covariance", 2, 1) * ndtr(-np.abs(statistic))
     return pd.DataFrame(columns, pd.Index(names, name="component"))
 
 
@@ -49,7 +60,7 @@ def random_tests(fit: Fitted) -> pd.DataFrame:
     """
     require_maximum(fit, "random_tests()")
     formula, problem = fit.model.formula, fit.problem
-    if not formula.bars:
+    if not formula.covariances:
         raise MixsiftError(f"{fit.formula} has no random terms to test.")
     fitter, rows = engine(fit), {}
     for index, bar in enumerate(formula.bars):
@@ -59,12 +70,34 @@ def random_tests(fit: Fitted) -> pd.DataFrame:
             lost = problem.n_variances(fit.model) - problem.n_variances(smaller)
             loglik, df = fitter.score([smaller])[0].loglik, fit.n_params - problem.n_params(smaller)
             rows[name] = (loglik, *likelihood_ratio(loglik, fit.loglik, df, lost))
+    if formula.repeated:
+        smaller = Model(formula._replace(repeated=None), fit.family)
+        loglik, df = fitter.score([smaller])[0].loglik, fit.n_params - problem.n_params(smaller)
+        rows[str(formula.repeated)] = (loglik, *likelihood_ratio(loglik, fit.loglik, df, int(fit.range is not None)))
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="without"), ["loglik", *LikelihoodRatio._fields])
 
 
 def _components(fit: Fitted, estimate: Estimate) -> np.ndarray:
     entries = [factor[i] @ factor[j] for factor in estimate.factors for i, j in _entries(len(factor))]
-    return np.array(entries if fit.sigma is None else [*entries, fit.parameters.named("sigma").value(estimate) ** 2])
+    return np.array([*entries, *(value for _, _, value in _of_residuals(fit, estimate))])
+
+
+def _of_residuals(fit: Fitted, estimate: Estimate) -> list[tuple[str, str, float]]:
+    """The name, kind and value of the residual variance, or of those of `repeated()`."""
+    term, value = fit.model.formula.repeated, estimate.residual
+    if not term or value is None:
+        return (
+            [] if fit.sigma is None else [("residual", "variance", fit.parameters.named("sigma").value(estimate) ** 2)]
+        )
+    variance = reference_sd(fit, estimate) ** 2
+    if value.ndim == 1:
+        return [("residual", "variance", variance), ("range", "range", value[0])]
+    names = [f"residual|{each}" for each in fit.problem.visits.names]
+    return [
+        (pair_name(names, i, j) if j > i else names[i], "covariance" if j > i else "variance", variance * value[i, j])
+        for i, j in _entries(len(value))
+        if i == j or term.structure != "diag"
+    ]
 
 
 def _entries(size: int) -> list[tuple[int, int]]:
