@@ -13,6 +13,7 @@ from mixsift.report.text import Summary
 from mixsift.results import reproduction
 from mixsift.results.plots import ranking as ranking_plots
 from mixsift.results.saving import rankings as saving
+from mixsift.results.saving.contests import shape_state
 from mixsift.selection.conclusions import views
 from mixsift.selection.ranking import Ranking
 
@@ -27,7 +28,7 @@ class Selection(Ranking, Result):
     importance, confidence_set, significant = views.importance, views.confidence_set, views.significant
     average, stability = views.average, views.stability
 
-    def sections(self, rows: int = 10) -> list[Section]:
+    def sections(self, rows: int = 10, *, selection: str = "adjust") -> list[Section]:
         """What `summary` shows."""
         facts: list[tuple[str, object]] = [
             ("Fullest model", self.problem.design.formula),
@@ -38,11 +39,12 @@ class Selection(Ranking, Result):
             ("Rows", f"{self.nobs:,} used, {self.n_dropped:,} dropped"),
         ]
         shown = self.table.head(rows).drop(columns="note").rename_axis("row")
-        return [Section("Search", [Facts(facts)]), Section("Ranking", [Table(shown)]), *self.best.sections()]
+        winner = self.best.sections(selection=selection) if selection != "adjust" else self.best.sections()
+        return [Section("Search", [Facts(facts)]), Section("Ranking", [Table(shown)]), *winner]
 
-    def summary(self, rows: int = 10) -> Summary:
-        """The search, its best `rows` candidates, and the winner."""
-        return Summary.of(self.sections(rows))
+    def summary(self, rows: int = 10, *, selection: str = "adjust") -> Summary:
+        """The search, its best `rows` candidates, and the winner, whose tests are plain if `selection` is `ignore`."""
+        return Summary.of(self.sections(rows, selection=selection))
 
     def _report_sections(self) -> list[Section]:
         flagged = self.table[self.table["status"] != "ok"].value_counts(["status", "note"]).rename("candidates")
@@ -82,7 +84,8 @@ class Selection(Ranking, Result):
             "backend": reproduction.backend_argument(plan.backend),
             "criterion": self.criterion,
             "top": plan.top,
-            **saving.shape_options(plan),
+            **shape_state(plan.space),
+            "selection": "ignore" if self.n_candidates > 1 and not (self.contest or self.coverage.view) else None,
             **reproduction.problem_options(problem, families),
         }
         formulas = [str(each) for each in problem.formulas] or str(fullest)
@@ -95,7 +98,7 @@ class Selection(Ranking, Result):
 
     def _methods(self) -> str:
         problem, best, statuses = self.problem, self.best, self.table["status"].value_counts()
-        shape = ", ".join(f"{name}={value!r}" for name, value in saving.shape_options(self.plan).items())
+        shape = ", ".join(f"{name}={value!r}" for name, value in shape_state(self.plan.space).items())
         within = f"within {problem.design.formula}{reproduction.aside(shape)}"
         families = reproduction.in_words(problem.families) + (" families" if len(problem.families) > 1 else " family")
         flagged = reproduction.in_words(

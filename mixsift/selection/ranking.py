@@ -11,12 +11,11 @@ import pandas as pd
 from mixsift.backends.protocol import Backend, Fitter
 from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import Formula
-from mixsift.inference.fitted import Toolkit
+from mixsift.inference.fitted import IGNORES_SELECTION, Toolkit
 from mixsift.model.estimate import Estimate
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
-
-_SELECTED = "This model comes from a search, and its p-values and intervals ignore the selection."
+from mixsift.selection.conclusions.contest import Contest, Victory
 
 
 class Plan(NamedTuple):
@@ -60,11 +59,16 @@ class Ranking:
         screened = (getattr(plan.backend, "screen", None) or self.n_candidates) < self.n_candidates
         self.proven = not coverage.stopped and not screened
         """Whether the search ran to its end, so that no candidate outside `table` is better than those in it."""
+        self.contest: Contest | None = None
+        """The search that the tests of the first row allow for, if they do."""
+        self._victory: Victory | None = None
 
     @classmethod
     def of(cls, other: "Ranking") -> Self:
         """A ranking as this kind of one."""
-        return cls(other.problem, other.plan, other.fitter, other.table, other.models, other.coverage, other.estimates)
+        found = cls(other.problem, other.plan, other.fitter, other.table, other.models, other.coverage, other.estimates)
+        found.contest = other.contest
+        return found
 
     def __len__(self) -> int:
         return len(self.models)
@@ -75,7 +79,10 @@ class Ranking:
             raise MixsiftError(f"{model.formula} could not be fitted. {listed['note']}")
         fit = self.fit_of(model)
         self.estimates[model] = fit.estimate
-        return replace(fit, remarks=(_SELECTED,)) if self.n_candidates > 1 else fit
+        if self.contest and model == self.models[0] and not fit.posterior:
+            self._victory = self._victory or Victory(self.contest, fit)
+            return replace(fit, search=self._victory)
+        return replace(fit, remarks=(IGNORES_SELECTION,)) if self.n_candidates > 1 else fit
 
     def fit_of(self, model: Model) -> Any:
         """A candidate as a whole fit, which the ranking does not keep."""
@@ -88,6 +95,7 @@ class Ranking:
 
     @property
     def best(self) -> Any:
+        """The winner, whose p-values and intervals allow for the search."""
         return self[0]
 
     def head(self, count: int) -> Self:
@@ -110,7 +118,9 @@ class Ranking:
         # Rows far behind the winner have weights that underflow to zero.
         support = table["weight"] if table["weight"].sum() > 1e-200 else np.exp(-0.5 * table["delta"]).fillna(0)
         table["weight"] = support / support.sum()
-        return type(self)(self.problem, self.plan, self.fitter, table, models, coverage, self.estimates)
+        found = type(self)(self.problem, self.plan, self.fitter, table, models, coverage, self.estimates)
+        found.contest = self.contest if models[:1] == self.models[:1] else None
+        return found
 
     @property
     def scope(self) -> str:

@@ -36,6 +36,8 @@ def significant(
 ) -> AnyRanking:
     """The ranking of the models in which every fixed term has p < `alpha` in `Fit.anova`.
 
+    Those tests ignore the search, and so do the tests of this ranking's first row.
+
     Args:
         alpha: The significance level.
         margins: False spares a term that is part of one of the model's interactions.
@@ -58,7 +60,9 @@ def significant(
         rows = fitted[list(pool.map(passes, [ranking.models[row] for row in fitted]))]
     if not len(rows):
         raise MixsiftError(f"No model has p < {alpha:g} for all its terms, among {ranking.scope}.")
-    return ranking.restricted(rows.tolist(), f"the models with p < {alpha:g} for every term")
+    found = ranking.restricted(rows.tolist(), f"the models with p < {alpha:g} for every term")
+    found.contest = None
+    return found
 
 
 def average(

@@ -13,6 +13,7 @@ from mixsift.formulas.space import Space
 from mixsift.model.estimate import Score
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
+from mixsift.selection.conclusions.contest import Contest
 from mixsift.selection.execution.scoring import Resources, Scorer
 from mixsift.selection.ranking import Coverage, Plan, Ranking
 from mixsift.selection.search.exhaustive import Found, search_all
@@ -79,6 +80,9 @@ def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Ranking:
         coverage = coverage._replace(view=view + f"; sampling stopped when {scorer.stopped}" * bool(scorer.stopped))
     models = [found.models[index] for index in order.tolist()]
     selection = Ranking(problem, plan._replace(criterion=criterion), fitter, table, models, coverage, found.refitted)
+    if n_candidates > 1:
+        is_listed = not (isinstance(space, Space) and criterion_of(criterion).has_bound and selection.proven)
+        selection.contest = Contest(space, criterion, n_candidates, models, table["delta"].to_numpy(), is_listed)
     return selection.head(max(count, _LEADERS)) if prunes else selection
 
 
