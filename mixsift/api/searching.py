@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from mixsift.api.toolkit import TOOLKIT
-from mixsift.arguments import whole_number
+from mixsift.arguments import one_of, whole_number
 from mixsift.backends.protocol import Backend
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError
@@ -18,6 +18,7 @@ from mixsift.formulas.terms import Formula, Term
 from mixsift.formulas.variables import Functions
 from mixsift.model.problem import Problem
 from mixsift.results.selection import Selection
+from mixsift.selection.conclusions.contest import SELECTIONS
 from mixsift.selection.execution.checkpoint import claim
 from mixsift.selection.execution.scoring import Resources
 from mixsift.selection.knots import with_knots
@@ -36,6 +37,7 @@ def select(
     keep: Iterable[str] = (),
     top: int | None = None,
     screen: int | None = None,
+    selection: str = "adjust",
     n_jobs: int | None = None,
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -64,6 +66,7 @@ def select(
         keep: Fixed or random terms that every candidate has.
         top: Find only this many best candidates, by pruning. They are the exhaustive search's best.
         screen: With PyMC, sample only this many candidates: the best by AIC.
+        selection: `adjust` makes the winner's p-values and intervals allow for the search; `ignore` leaves them plain.
         n_jobs: The number of threads; by default one for each core.
         executor: A Dask `Client` or a `concurrent.futures` executor to fit on instead.
         checkpoint: A file that records scores as they come, from which a killed search resumes.
@@ -79,6 +82,7 @@ def select(
         event: As in `fit`.
         functions: As in `fit`.
     """
+    one_of("selection", selection, SELECTIONS)
     top = None if top is None else whole_number("top", top, 1)
     if time_limit is not None and not time_limit > 0:
         raise MixsiftError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
@@ -92,7 +96,10 @@ def select(
     space = problem.formulas or Space(problem.design.formula, shape)
     plan = Plan(space, _for_search(TOOLKIT.resolve(backend), problem, space, screen), criterion, top, TOOLKIT)
     claim(checkpoint, problem, plan)
-    return Selection.of(run(problem, plan, resources))
+    ranking = Selection.of(run(problem, plan, resources))
+    if selection == "ignore":
+        ranking.contest = None
+    return ranking
 
 
 def _for_search(backend: Backend, problem: Problem, space: Sequence[Formula], screen: int | None) -> Backend:

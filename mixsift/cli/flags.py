@@ -75,6 +75,7 @@ SEARCH = Group(
     [
         _value("--criterion", "NAME", "aic (default), aicc, bic or hqic; with PyMC, loo (default) or waic"),
         _value("--top", "K", "find only the best K candidates, by pruning", type=values.count),
+        _value("--selection", "HOW", "whether the winner's tests allow for the search: adjust (default) or ignore"),
         _value("--time-limit", "SECONDS", "stop then, and show what has been found as unproven", type=values.number),
         _value("--n-jobs", "N", "threads (default: one for each core)", type=int),
         _value("--scheduler", "ADDRESS", "fit on the Dask cluster with this scheduler", dest="executor"),

@@ -21,6 +21,7 @@ from mixsift.model.problem import Problem
 
 T = TypeVar("T")
 _REMEMBERED = "_remembered"
+IGNORES_SELECTION = "This model comes from a search, and its p-values and intervals ignore the selection."
 
 
 class Toolkit(Protocol):
@@ -45,6 +46,29 @@ class Toolkit(Protocol):
         """The classes of estimate that save more than the plain one, by their names in a file."""
 
 
+class Search(Protocol):
+    """The search that a model won, as its tests need it."""
+
+    @property
+    def description(self) -> str:
+        """How the tests allow for it, in a sentence."""
+
+    @property
+    def method(self) -> str:
+        """The same, for a methods paragraph."""
+
+    @property
+    def ceiling(self) -> float:
+        """The most that a p-value is multiplied by."""
+
+    @property
+    def knows_gaps(self) -> bool:
+        """If not, every p-value is multiplied by the ceiling."""
+
+    def gaps(self, weights: np.ndarray) -> np.ndarray:
+        """(any, 2), sorted and disjoint: the changes in a combination's estimate with which a rival would have won."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fitted(Scored):
     """A model with its estimate, and all that needs no further computing under the names that users know."""
@@ -59,6 +83,8 @@ class Fitted(Scored):
     """Cautions that the summary prints under the fixed effects."""
     df_rule: str = "auto"
     """What `df="auto"` stands for."""
+    search: Search | None = None
+    """The search that it won, if its tests allow for that."""
 
     def __post_init__(self) -> None:
         problem, model, estimate = self.problem, self.model, self.estimate
@@ -228,6 +254,12 @@ def tests_are_refitted(fit: Fitted) -> bool:
 def tested(fit: Fitted) -> Fitted:
     """The fit that tests and intervals come from."""
     return _by_reml(fit) if tests_are_refitted(fit) else fit
+
+
+@remembered
+def ignoring_selection(fit: Fitted) -> Any:
+    """The fit with plain tests."""
+    return replace(fit, search=None, remarks=(*fit.remarks, IGNORES_SELECTION)) if fit.search else fit
 
 
 @remembered

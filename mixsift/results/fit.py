@@ -16,8 +16,10 @@ from mixsift.report.result import Account, Plot, Result, tables_in
 from mixsift.report.text import Summary
 from mixsift.results import fit_sections, reproduction
 from mixsift.results.plots.fit import plots_of
+from mixsift.results.saving import contests
 from mixsift.results.saving import models as saving
 from mixsift.results.saving.standins import Loader, backend_state
+from mixsift.results.selective import selective
 
 
 class Fit(Fitted, Result):
@@ -26,20 +28,22 @@ class Fit(Fitted, Result):
     saved_kind = "fit"
 
     refit = refit
-    tidy, anova = wald.tidy, wald.anova
-    ratios, standardised = effects.ratios, effects.standardised
-    marginal_means, contrast = effects.marginal_means, effects.contrast
-    confint = confint
+    tidy, anova = selective(wald.tidy), selective(wald.anova)
+    ratios, standardised = selective(effects.ratios), selective(effects.standardised)
+    marginal_means, contrast = selective(effects.marginal_means), selective(effects.contrast)
+    confint = selective(confint)
     variance_components, random_tests = variances.variance_components, variances.random_tests
     proportional_odds, overdispersion = checks.proportional_odds, checks.overdispersion
     predict, effect = predicting.predict, predicting.effect
     simulate, residuals = simulation.simulate, simulation.residuals
     ranef, icc, r2, variance_explained = summaries.ranef, summaries.icc, summaries.r2, summaries.variance_explained
 
+    @selective
     def sections(self, *, df: str = "auto", checks: bool = True) -> list[Section]:
         """What `summary` shows."""
         return fit_sections.sections(self, df=df, checks=checks)
 
+    @selective
     def summary(self, *, df: str = "auto", checks: bool = True) -> Summary:
         """The model, its estimates and tests, and the checks of its family, as text.
 
@@ -89,6 +93,8 @@ class Fit(Fitted, Result):
         )
         if tests_are_refitted(self):
             source += "\n# The tests are those of result.refit(reml=True)."
+        if self.search:
+            source += "\n# That call gives plain tests. Those shown allow for the search, and come from its `best`."
         data = [reproduction.data_section(problem)]
         return Account(
             f"Model of {self.model.formula.response}", self.formula, " ".join(filter(None, sentences)), source, data
@@ -103,7 +109,8 @@ class Fit(Fitted, Result):
         if not len(self.coef):
             return ""
         refit = ", after a refit by restricted maximum likelihood" * tests_are_refitted(self)
-        return f"Coefficients were tested by {wald.rule(self, 'auto').description}{refit}."
+        allowance = f" {self.search.method}" if self.search else ""
+        return f"Coefficients were tested by {wald.rule(self, 'auto').description}{refit}.{allowance}"
 
     def _cautions(self) -> list[str]:
         """What a methods paragraph must say about how far the estimates can be trusted."""
@@ -118,9 +125,11 @@ class Fit(Fitted, Result):
             "method": self.method,
             "backend": backend_state(self.backend),
             "remarks": self.remarks,
+            **contests.victory_state(self),
         }
 
 
 def restored_fit(state: dict[str, Any], loader: Loader) -> Any:
     problem = saving.restored_problem(state["problem"], loader.functions)
-    return replace(saving.restored_fit(state, problem, state, loader), remarks=tuple(map(str, state["remarks"])))
+    fit = replace(saving.restored_fit(state, problem, state, loader), remarks=tuple(map(str, state["remarks"])))
+    return contests.with_victory(fit, state)

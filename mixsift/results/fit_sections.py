@@ -8,6 +8,7 @@ from mixsift.families.links import ALL_NUMBERS
 from mixsift.inference.fitted import Fitted, tested, tests_are_refitted
 from mixsift.inference.hypotheses.checks import check_sections
 from mixsift.inference.hypotheses.effects import ratios
+from mixsift.inference.hypotheses.selective import search_notes
 from mixsift.inference.hypotheses.wald import anova, rule, tidy
 from mixsift.inference.multilevel.summaries import has_groups, icc, r2
 from mixsift.report.document import Facts, Section, Table
@@ -82,7 +83,7 @@ def _fixed_section(fit: Fitted, df: str = "auto") -> Section:
         )
     if (table.df.isna() & ~separated).any():
         notes.append("A coefficient has no test where the predictors use up all its groups.")
-    return Section("Fixed effects", [Table(_tidied(table, "df")), *notes, *fit.remarks])
+    return Section("Fixed effects", [Table(_tidied(table, "df")), *notes, *search_notes(fit), *fit.remarks])
 
 
 def ratio_section(fit: Fitted, df: str = "auto") -> Section:

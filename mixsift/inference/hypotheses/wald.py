@@ -10,6 +10,7 @@ from mixsift.formulas.terms import prefixed, term_name
 from mixsift.inference.fitted import Fitted, remembered, require_maximum, tested
 from mixsift.inference.hypotheses.coding import Coding
 from mixsift.inference.hypotheses.freedom import Rule, rule_named
+from mixsift.inference.hypotheses.selective import after_search, joint_p
 
 TESTS = ["df", "statistic", "p"]
 
@@ -40,8 +41,6 @@ def anova(fit: Fitted, *, type: int = 3, df: str = "auto") -> pd.DataFrame:
             lmerTest do. 2 tests it after all terms that do not contain it.
         df: The rule for the denominator, as in `tidy`.
     """
-    from scipy.special import chdtrc, fdtrc
-
     if type not in (2, 3):
         raise MixsiftError(f"type must be 2 or 3, not {type!r}.")
     require_maximum(fit, "anova()")
@@ -60,7 +59,7 @@ def anova(fit: Fitted, *, type: int = 3, df: str = "auto") -> pd.DataFrame:
             continue
         chi_square = values / scale @ np.linalg.solve(covariance / scale / scale[:, None], values / scale)
         chi_square, below = chi_square / freedom.inflation(weights).max(), freedom.joint(weights)
-        p = chdtrc(size, chi_square) if np.isinf(below) else fdtrc(size, below, chi_square / size)
+        p = joint_p(fit, weights, values, covariance, chi_square / size, below)
         rows[name] = [size, below, chi_square / size, p]
     return pd.DataFrame(
         list(rows.values()), pd.Index(list(rows), name="term"), ["num_df", "den_df", "statistic", "p"], float
@@ -92,7 +91,7 @@ def wald(fit: Fitted, weights: np.ndarray, level: float, df: str, shift: np.ndar
         return table.reindex(columns=["estimate", "se", *TESTS, "lower", "upper"])
     (values, covariance), freedom = _combined(fit, weights), rule(fit, df)
     se = np.sqrt(np.diag(covariance) * freedom.inflation(weights))
-    return t_tests(values + shift, se, freedom.each(weights), level)
+    return after_search(fit, weights, t_tests(values + shift, se, freedom.each(weights), level), level)
 
 
 def without_tests(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:

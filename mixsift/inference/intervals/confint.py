@@ -11,7 +11,7 @@ import pandas as pd
 from mixsift.arguments import tail_of, whole_number
 from mixsift.distributions import normal_multiplier
 from mixsift.errors import MixsiftError, listing, unknown
-from mixsift.inference.fitted import Fitted, curvature, engine, refit, tested
+from mixsift.inference.fitted import Fitted, curvature, engine, ignoring_selection, refit, tested
 from mixsift.inference.hypotheses.wald import tidy
 from mixsift.inference.intervals.bootstrap import replicates
 from mixsift.model.parameters import Parameter
@@ -46,11 +46,13 @@ def confint(
         raise unknown("method for intervals called", method, _METHODS)
     tail, wanted, attrs = tail_of(level), parameters_named(fit, terms), {}
     if method == "wald":
-        limits = _wald_limits(tested(fit), wanted, level, df)
+        limits = _wald_limits(tested(ignoring_selection(fit)), wanted, level, df)
     elif method == "profile":
         limits = _profile_limits(fit, wanted, tail)
     else:
         limits, attrs["replicates"] = _bootstrap_limits(tested(fit), wanted, tail, n, seed)
+    if fit.search:
+        limits = limits + _allowance(fit, wanted, level, df)
     table = pd.DataFrame(limits, pd.Index([each.name for each in wanted], name="term"), ["lower", "upper"])
     table.attrs = attrs
     return table
@@ -74,6 +76,13 @@ def _wald_limits(fit: Fitted, chosen: list[Parameter], level: float, df: str) ->
     return np.array(
         [linear[each.place[0]] if each.is_linear else _transformed_limits(fit, each, level) for each in chosen]
     )
+
+
+def _allowance(fit: Fitted, chosen: list[Parameter], level: float, df: str) -> np.ndarray:
+    """How far a search moves each of its winner's Wald limits. The limits of any method move as far."""
+    wide, plain = (tidy(each, level, df=df, thresholds=True) for each in (fit, ignoring_selection(fit)))
+    moves = np.nan_to_num(wide[["lower", "upper"]].to_numpy() - plain[["lower", "upper"]].to_numpy())
+    return np.array([moves[each.place[0]] if each.is_linear else (0, 0) for each in chosen])
 
 
 def _transformed_limits(fit: Fitted, parameter: Parameter, level: float) -> np.ndarray:

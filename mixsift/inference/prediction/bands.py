@@ -7,6 +7,7 @@ import numpy as np
 
 from mixsift.distributions import t_multiplier
 from mixsift.families.base import Family
+from mixsift.inference.fitted import Search
 
 STEP = 1e-5
 """For central differences in parameters on the link scale."""
@@ -26,6 +27,8 @@ class Request(NamedTuple):
     df: str = "auto"
     inverse: Callable[[np.ndarray], np.ndarray] = np.asarray
     """Takes a mean to the units in which it is wanted."""
+    search: Search | None = None
+    """The search that the interval of a mean allows for."""
 
 
 class Band(NamedTuple):
@@ -59,11 +62,16 @@ class Errors(NamedTuple):
         """
         shared: np.ndarray = np.empty(by_eta.shape[1:])
         for k in range(len(shared)):
-            gradient = np.zeros((shared.shape[1], len(self.vcov)))
-            gradient[:, : self.slopes.shape[2]] = np.einsum("an,anp->np", by_eta[:, k], self.slopes)
-            gradient[:, len(self.vcov) - len(direct) :] += direct[:, k].T
+            gradient = self.gradient(by_eta[:, k], direct[:, k])
             shared[k] = np.einsum("np,np->n", gradient @ self.vcov, gradient)
         return self.inflation * shared.clip(0), np.einsum("akn,nab,bkn->kn", by_eta, self.own, by_eta).clip(0)
+
+    def gradient(self, by_eta: np.ndarray, direct: np.ndarray) -> np.ndarray:
+        """(n, parameters): the derivatives of one of the K values."""
+        gradient = np.zeros((by_eta.shape[1], len(self.vcov)))
+        gradient[:, : self.slopes.shape[2]] = np.einsum("an,anp->np", by_eta, self.slopes)
+        gradient[:, len(self.vcov) - len(direct) :] += direct.T
+        return gradient
 
     def link_variances(self) -> tuple[np.ndarray, np.ndarray]:
         size, n = self.slopes.shape[:2]

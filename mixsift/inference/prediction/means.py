@@ -1,11 +1,12 @@
 """Predicted values and their intervals, for the rows of a model matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
 from mixsift.inference.fitted import Fitted, conditional, curvature, group_effects, tested
+from mixsift.inference.hypotheses.selective import margins
 from mixsift.inference.hypotheses.wald import rule
 from mixsift.inference.prediction.bands import Band, Errors, Request, differences, simulated_limits
 from mixsift.inference.prediction.draws import is_linear, posterior_band
@@ -71,8 +72,10 @@ def _mean_limits(fit: Fitted, matrix: ModelMatrix, request: Request) -> Sequence
         len(family.logits),
     )
     link_se, link_margin, link_df = errors.margin(*errors.link_variances(), request.level)
+    below, above = _sides(request, errors.slopes, link_se, link_margin, link_df)
+    low, high = eta - below, eta + above
     if is_linear(family, request):
-        return [each[:logits] for each in (link_se, eta - link_margin, eta + link_margin, link_df)]
+        return [each[:logits] for each in (link_se, low, high, link_df)]
     at = partial(predicted, family, matrix, request)
     mean, by_eta = (
         at(eta, estimate.extra, estimate.factors),
@@ -86,15 +89,24 @@ def _mean_limits(fit: Fitted, matrix: ModelMatrix, request: Request) -> Sequence
         direct += list(others.slopes(lambda each: at(eta, each.extra, each.factors)))
         joint = [[errors.vcov, others.with_linear], [others.with_linear.T, np.eye(len(others.neighbours))]]
         errors = errors._replace(vcov=np.block(joint))
-    se, margin, df = errors.margin(
-        *errors.variances(np.array(by_eta), np.reshape(direct, (-1, *mean.shape))), request.level
-    )
+    through, beside = np.array(by_eta), np.reshape(direct, (-1, *mean.shape))
+    se, margin, df = errors.margin(*errors.variances(through, beside), request.level)
     if family.mean_is_inverse_link and not averaged:
-        return se, family.mean(eta - link_margin, estimate.extra), family.mean(eta + link_margin, estimate.extra), df
+        return se, family.mean(low, estimate.extra), family.mean(high, estimate.extra), df
     support = family.mean_link.support
+    gradients = (errors.gradient(through[:, k], beside[:, k])[:, : len(estimate.vcov)] for k in range(len(mean)))
     with np.errstate(over="ignore"):
-        centre, half = support.unbounded(mean), margin * support.slope(mean)
-        return se, np.minimum(support.back(centre - half), mean), np.maximum(support.back(centre + half), mean), df
+        centre, (down, up) = support.unbounded(mean), _sides(request, gradients, se, margin, df) * support.slope(mean)
+        return se, np.minimum(support.back(centre - down), mean), np.maximum(support.back(centre + up), mean), df
+
+
+def _sides(
+    request: Request, gradients: Iterable[np.ndarray], se: np.ndarray, margin: np.ndarray, df: np.ndarray
+) -> np.ndarray:
+    """(2, K, n): how far the intervals reach down and up, which is `margin` unless they allow for a search."""
+    if not request.search:
+        return np.array([margin, margin])
+    return np.stack([margins(request.search, *each, request.level) for each in zip(gradients, se, df, strict=True)], 1)
 
 
 def _response_limits(fit: Fitted, matrix: ModelMatrix, request: Request) -> Sequence[np.ndarray]:

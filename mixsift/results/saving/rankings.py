@@ -4,10 +4,10 @@ from functools import cached_property
 from typing import Any
 
 from mixsift.backends.protocol import Backend, Fitter, prepared
-from mixsift.formulas.space import Shape, Space
 from mixsift.model.estimate import Estimate
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
+from mixsift.results.saving import contests
 from mixsift.results.saving import models as saving
 from mixsift.results.saving.standins import Loader, backend_state
 from mixsift.selection.ranking import AnyRanking, Coverage, Plan, Ranking
@@ -28,29 +28,18 @@ class _DeferredFitter(Fitter):
         return self._prepared.estimate(model)
 
 
-def shape_options(plan: Plan) -> dict[str, Any]:
-    """The options that shaped the space and are not at their defaults."""
-    if not isinstance(plan.space, Space):
-        return {}
-    given = {name: _as_lists(value) for name, value in plan.space.shape._asdict().items()}
-    return {name: value for name, value in given.items() if value not in (Shape._field_defaults[name], [], None)}
-
-
-def _as_lists(value: Any) -> Any:
-    return value if isinstance(value, str) or not hasattr(value, "__iter__") else [_as_lists(each) for each in value]
-
-
 def ranking_state(ranking: Ranking) -> dict[str, Any]:
     problem, plan = ranking.problem, ranking.plan
     estimates = ranking.estimates | {ranking.models[0]: ranking.best.estimate}
     return {
         "problem": saving.problem_state(problem),
-        "shape": shape_options(plan),
+        "shape": contests.shape_state(plan.space),
         "backend": backend_state(plan.backend),
         "method": ranking.method,
         "criterion": plan.criterion,
         "top": plan.top,
         "coverage": ranking.coverage._asdict(),
+        "contest": ranking.contest and contests.contest_state(ranking.contest),
         "table": ranking.table,
         "models": [saving.model_state(model) for model in ranking.models],
         "estimates": [
@@ -66,7 +55,7 @@ def restored_ranking(kind: type[AnyRanking], state: dict[str, Any], loader: Load
         saving.restored_problem(state["problem"], loader.functions),
         loader.restored_backend(state["backend"]),
     )
-    space = problem.formulas or Space(problem.design.formula, Shape(**state["shape"]))
+    space = contests.restored_space(state["shape"], problem)
     table, models = state["table"], [saving.restored_model(each) for each in state["models"]]
     listed = zip(table["formula"], table["family"], strict=True)
     needed = {"n_params", "loglik", state["criterion"], "delta", "weight", "status", "note"}
@@ -80,4 +69,6 @@ def restored_ranking(kind: type[AnyRanking], state: dict[str, Any], loader: Load
     plan = Plan(space, backend, toolkit=loader.toolkit, **checked(state, criterion=str, top=int | None))
     coverage = Coverage(**checked(state["coverage"], n_candidates=int, n_fitted=int, stopped=str, view=str))
     fitter = _DeferredFitter(problem, backend, **checked(state, method=str))
-    return kind(problem, plan, fitter, table.reset_index(drop=True), models, coverage, estimates)
+    ranking = kind(problem, plan, fitter, table.reset_index(drop=True), models, coverage, estimates)
+    ranking.contest = contests.restored_contest(state["contest"], problem) if state.get("contest") else None
+    return ranking
