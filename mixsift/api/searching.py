@@ -14,7 +14,7 @@ from mixsift.errors import MixsiftError
 from mixsift.formulas.design import Design
 from mixsift.formulas.parser import parse, union
 from mixsift.formulas.space import Shape, Space
-from mixsift.formulas.terms import Formula, Term
+from mixsift.formulas.terms import Formula, Term, term_name
 from mixsift.formulas.variables import Functions
 from mixsift.model.problem import Problem
 from mixsift.results.selection import Selection
@@ -34,6 +34,7 @@ def select(
     backend: str | Backend = "auto",
     criterion: str | None = None,
     weights: Any = None,
+    reml: bool = False,
     keep: Iterable[str] = (),
     top: int | None = None,
     screen: int | None = None,
@@ -63,6 +64,7 @@ def select(
         backend: As in `fit`.
         criterion: `aic` (the default), `aicc`, `bic` or `hqic`; with PyMC, `loo` or `waic`.
         weights: As in `fit`.
+        reml: Whether to rank gaussian models by REML. All must then have the same fixed terms, as `keep` ensures.
         keep: Fixed or random terms that every candidate has.
         top: Find only this many best candidates, by pruning. They are the exhaustive search's best.
         screen: With PyMC, sample only this many candidates: the best by AIC.
@@ -91,15 +93,26 @@ def select(
     own = functions or ()
     listed = _listed(formula, frame.columns, shape, own) if isinstance(formula, list | tuple) else []
     design = Design(union(listed) if listed else parse(formula, frame.columns, own=own), frame, weights, functions)  # type: ignore[arg-type]
-    options = {"correlated_logits": correlated_logits, "event": event, "reference": reference}
+    options = {"correlated_logits": correlated_logits, "event": event, "reference": reference, "reml": bool(reml)}
     problem = with_knots(Problem(design, family, search=True, formulas=listed, **options), TOOLKIT.exact)
     space = problem.formulas or Space(problem.design.formula, shape)
+    if reml:
+        _require_one_mean(problem, space)
     plan = Plan(space, _for_search(TOOLKIT.resolve(backend), problem, space, screen), criterion, top, TOOLKIT)
     claim(checkpoint, problem, plan)
     ranking = Selection.of(run(problem, plan, resources))
     if selection == "ignore":
         ranking.contest = None
     return ranking
+
+
+def _require_one_mean(problem: Problem, space: Sequence[Formula]) -> None:
+    varying = [term_name(term) for term in _searched_terms(space)]
+    if varying or len({each.has_intercept for each in problem.formulas}) > 1 or len(problem.families) > 1:
+        remedy = f"Add keep={varying}" if varying and isinstance(space, Space) else "Make them alike"
+        raise MixsiftError(
+            f"REML compares only models with the same fixed terms and family. {remedy}, or leave reml= out to use ML."
+        )
 
 
 def _for_search(backend: Backend, problem: Problem, space: Sequence[Formula], screen: int | None) -> Backend:
@@ -133,7 +146,7 @@ def _listed(texts: Sequence[Any], columns: Iterable[object], shape: Shape, own: 
     formulas = [parse(str(text), columns, order, own) for text in texts]
     return list(
         {
-            (frozenset(each.bars), *((name, *map(frozenset, rest)) for name, *rest in each.mean_and_parts)): each
+            (frozenset(each.covariances), *((name, *map(frozenset, rest)) for name, *rest in each.mean_and_parts)): each
             for each in reversed(formulas)
         }.values()
     )[::-1]

@@ -104,14 +104,37 @@ class Curvature(NamedTuple):
 class Conditional(Protocol):
     """The groups' effects, given the data and the parameters."""
 
-    modes: list[tuple[np.ndarray, np.ndarray]]
-    """For each block, the effects (groups, size) and their covariances (groups, size, size)."""
+    @property
+    def modes(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each block, the effects (groups, size) and their covariances (groups, size, size)."""
 
     def covariance(self, matrix: ModelMatrix) -> np.ndarray:
         """(n, L, L): of the groups' part of η in these rows."""
 
     def slopes(self, matrix: ModelMatrix) -> np.ndarray:
         """(L, n, linear parameters): the derivatives of the groups' part of η."""
+
+
+class Adjustment(NamedTuple):
+    """Kenward and Roger's, of the mean's coefficients."""
+
+    vcov: np.ndarray
+    slopes: np.ndarray
+    """(directions, p, p): of the unadjusted covariance, along directions as in `Curvature`."""
+
+
+class Marginal(Protocol):
+    """A gaussian model at an estimate, through the covariance V of its rows."""
+
+    def curvature(self) -> Curvature: ...
+
+    def kenward_roger(self, *, observed: bool) -> Adjustment: ...
+
+    def weighted_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """V⁻¹ X and V⁻¹ (y - X β)."""
+
+    def left_out_residuals(self) -> np.ndarray:
+        """Each row less its mean given all the others, over its SD given them."""
 
 
 class Engine(Protocol):
@@ -132,6 +155,8 @@ class Engine(Protocol):
     def conditional(self, model: Model, estimate: Estimate) -> Conditional: ...
 
     def curvature(self, model: Model, estimate: Estimate) -> Curvature: ...
+
+    def marginal(self, model: Model, estimate: Estimate) -> Marginal: ...
 
     def profile(self, model: Model, estimate: Estimate, tail: float) -> Callable[[Parameter], tuple[float, float]]:
         """The profile-likelihood interval of any parameter of an ML estimate."""

@@ -57,7 +57,11 @@ FAMILY = Group("model", [_value("--family", "NAME", f"{_FAMILIES} (default: from
 MODEL = Group("model", [*FAMILY.flags, _either("--reml", "whether a gaussian model uses REML (default: it does)")])
 MODELS = Group(
     "models",
-    [_list("--family", "A,B", f"{_FAMILIES}; 'binomial(*)', 'ordinal(*)' and count try several"), *_RESPONSE],
+    [
+        _list("--family", "A,B", f"{_FAMILIES}; 'binomial(*)', 'ordinal(*)' and count try several"),
+        *_RESPONSE,
+        _switch("--reml", "rank gaussian models by REML, which needs every fixed term kept"),
+    ],
 )
 SPACE = Group(
     "candidates",
@@ -168,7 +172,7 @@ FORMAT = Group(
 _LABELS = _repeated(
     "--label", "NAME=TEXT", "a variable's or a row's label in the table", type=values.name_and_label, dest="labels"
 )
-_DF = _value("--df", "RULE", "the tests' degrees of freedom, such as satterthwaite or normal (default: auto)")
+_DF = _value("--df", "RULE", "the tests' degrees of freedom, such as kenward-roger, robust or normal (default: auto)")
 TABLE = Group(
     "table",
     [

@@ -16,7 +16,7 @@ def check_source(formula: Formula, source: Mapping[str, pd.Series]) -> None:
     """Refuse a suspect column of the user's table, unless the formula says what it is, as `factor(x)` does."""
     suspects = {name for name, series in source.items() if series.dtype.kind not in "biuf" or series.attrs}
     uses: dict[Role, list[str]] = {
-        "variable": [formula.response, *formula.predictors, *formula.every_offset],
+        "variable": [formula.response, *formula.predictors, *formula.every_offset, *formula.of_residuals],
         "group": [name for group in formula.groups for name in group],
     }
     for role, variables in uses.items() if suspects else ():

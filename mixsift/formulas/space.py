@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, overload
 
 from mixsift import limits
 from mixsift.arguments import whole_number
+from mixsift.covariances.residual import RESIDUALS
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.bases import straightened
-from mixsift.formulas.parser import parse, parse_terms
+from mixsift.formulas.parser import each_type, parse, parse_terms
 from mixsift.formulas.subsets import Subsets, bits
-from mixsift.formulas.terms import INTERCEPT, SUB_MODELS, Bar, Formula, Part, Term, term_in
+from mixsift.formulas.terms import INTERCEPT, SUB_MODELS, Bar, Formula, Part, Repeated, Term, term_in
 
 
 class Shape(NamedTuple):
@@ -31,6 +32,7 @@ class Structure(NamedTuple):
     """A random part, with the fixed terms that must and may stand beside it, as subsets of `Space.items`."""
 
     bars: tuple[Bar, ...]
+    """Any `repeated()` comes last."""
     required: int
     free: int
 
@@ -81,7 +83,9 @@ class Space(Sequence[Formula]):
         for table in self._by_byte:
             fixed += table[rest & 255]
             rest >>= 8
-        formula = Formula(self.fullest.response, fixed, bars, self.fullest.offsets)
+        repeated = bars[-1] if bars and isinstance(bars[-1], Repeated) else None
+        bars = bars[:-1] if repeated else bars
+        formula = Formula(self.fullest.response, fixed, bars, self.fullest.offsets, (), repeated, self.fullest.known)
         if not self._allowed.parts:
             return formula
         chosen = [self.items[item] for item in bits(mask)]
@@ -130,10 +134,10 @@ class Space(Sequence[Formula]):
         for part in named.mean_and_parts:
             for term in filter(None, part.terms):
                 mask |= 1 << self._item_named(part.name, term, option)
-        for bar in named.bars:
-            if not any(_holds(whole, bar) for whole in self.fullest.bars):
+        for bar in named.covariances:
+            if not any(_holds(whole, bar) for whole in self.fullest.covariances):
                 raise MixsiftError(f"{option} names {bar}, which is not part of a random term of the formula.")
-        return (mask, named.bars) if named.bars else mask
+        return (mask, named.covariances) if named.covariances else mask
 
     def _item_named(self, part: str, term: Term, option: str) -> int:
         """`s(x)` names the smooth of x, whatever its knots."""
@@ -179,9 +183,13 @@ class Space(Sequence[Formula]):
         always = sum({1 << item for part in kept for item in bits(part if isinstance(part, int) else part[0])})
         always &= self.everything
         kept_bars = [
-            bar for part in kept if not isinstance(part, int) for bar in part[1] if _has(self._allowed.bars, [bar])
+            bar
+            for part in kept
+            if not isinstance(part, int)
+            for bar in part[1]
+            if _has(self._allowed.covariances, [bar])
         ]
-        choices = [self._versions(bar) for bar in self._allowed.bars]
+        choices = [self._versions(bar) for bar in self._allowed.covariances]
         if math.prod(map(len, choices)) > limits.RANDOM_STRUCTURES:
             raise _too_many_structures()
         seen = set()
@@ -216,6 +224,8 @@ class Space(Sequence[Formula]):
 
     def _versions(self, bar: Bar) -> list[Bar | None]:
         """A bar term absent, and with each subset of its slopes."""
+        if isinstance(bar, Repeated):
+            return [None, *each_type(bar, searched=True)]
         intercept, slopes = (INTERCEPT,) * (INTERCEPT in bar.terms), [term for term in bar.terms if term]
         if 2 ** len(slopes) > limits.RANDOM_STRUCTURES:
             raise _too_many_structures()
@@ -273,6 +283,8 @@ def _fixed_part(rule: list[Any]) -> int:
 
 def _holds(whole: Bar, part: Bar) -> bool:
     alike = (whole.part, set(whole.group)) == (part.part, set(part.group))
+    if isinstance(whole, Repeated) and isinstance(part, Repeated) and whole.types and part.types:
+        alike &= not set(whole.types).isdisjoint(part.types)
     return alike and set(map(frozenset, part.terms)) <= set(map(frozenset, whole.terms))
 
 
@@ -283,6 +295,9 @@ def _has(bars: tuple[Bar, ...], wanted: Iterable[Bar]) -> bool:
 def _one_step_smaller(bar: Bar) -> Iterator[tuple[Bar, ...]]:
     """What can replace `bar` in a random part just below: nothing, it less a slope, or it uncorrelated."""
     yield ()
+    if isinstance(bar, Repeated):
+        yield from ((bar._replace(structure=name),) for name in RESIDUALS if name != bar.structure)
+        return
     for slope in filter(None, bar.terms):
         rest = tuple(term for term in bar.terms if term != slope)
         yield from (

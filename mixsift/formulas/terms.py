@@ -61,6 +61,29 @@ class Bar(NamedTuple):
         return f"{self.part}({self.text})" if self.part else self.text
 
 
+class Repeated(Bar):
+    """`repeated(visit | subject, type)`. Its one term is the visit, and its `structure` any types, joined by commas."""
+
+    @staticmethod
+    def of(visit: str, subject: Term, types: Collection[str]) -> "Repeated":
+        return Repeated(((visit,),), subject, structure=",".join(types), part="repeated")
+
+    @property
+    def visit(self) -> str:
+        return self.terms[0][0]
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.structure.split(",")))
+
+    @property
+    def text(self) -> str:
+        named = ", ".join(f'"{each}"' for each in self.types)
+        return ", ".join(
+            filter(None, [f"{self.visit} | {self.group_name}", f"c({named})" if self.types[1:] else named])
+        )
+
+
 class Part(NamedTuple):
     """The fixed terms of a sub-model, such as `disp(x)`, or of the mean, whose name is empty."""
 
@@ -78,6 +101,9 @@ class Formula(NamedTuple):
     """The mean's, and then the sub-models'."""
     offsets: tuple[str, ...] = ()
     parts: tuple[Part, ...] = ()
+    repeated: Repeated | None = None
+    known: str = ""
+    """The variable of `se()`, which is each row's residual SD."""
 
     @property
     def has_intercept(self) -> bool:
@@ -102,13 +128,23 @@ class Formula(NamedTuple):
         return tuple(name for part in self.mean_and_parts for name in part.offsets)
 
     @property
+    def of_residuals(self) -> tuple[str, ...]:
+        """The variables of `repeated()` and `se()`, apart from the subject."""
+        return (self.repeated.visit,) if self.repeated else (self.known,) * bool(self.known)
+
+    @property
+    def covariances(self) -> tuple[Bar, ...]:
+        """The random terms, and then any `repeated()`."""
+        return (*self.bars, self.repeated) if self.repeated else self.bars
+
+    @property
     def groups(self) -> tuple[Term, ...]:
-        return tuple(dict.fromkeys(bar.group for bar in self.bars))
+        return tuple(dict.fromkeys(bar.group for bar in self.covariances))
 
     @property
     def frame(self) -> tuple[object, ...]:
         """All that it has apart from fixed terms. Models with one frame can be fitted together."""
-        return self.bars, self.offsets, self.parts and tuple((part.name, part.offsets) for part in self.parts)
+        return self.covariances, self.offsets, self.parts and tuple((part.name, part.offsets) for part in self.parts)
 
     def changed(self, **changes: Any) -> "Formula":
         """With other `fixed`, `bars` or `parts`, and without any sub-model that is then only an intercept."""
@@ -126,6 +162,8 @@ class Formula(NamedTuple):
         pieces = _right_side(self.fixed, self.offsets, self.bars, "")
         for name, terms, offsets in self.parts:
             pieces.append(f"{name}({' + '.join(_right_side(terms, offsets, self.bars, name))})")
+        if self.of_residuals:
+            pieces.append(str(self.repeated or f"se({self.known})"))
         return f"{self.response} ~ {' + '.join(pieces)}"
 
 

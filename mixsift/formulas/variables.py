@@ -41,6 +41,7 @@ def all_variables(formula: Formula) -> list[str]:
         formula.response,
         *formula.predictors,
         *formula.every_offset,
+        *formula.of_residuals,
         *(name for each in formula.groups for name in each),
     ]
 

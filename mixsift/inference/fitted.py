@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from mixsift.backends.protocol import Backend, Conditional, Curvature, Engine, reviewed
+from mixsift.backends.protocol import Backend, Conditional, Curvature, Engine, Marginal, reviewed
 from mixsift.criteria import Scored
 from mixsift.errors import MixsiftError
 from mixsift.families.base import Family
@@ -184,6 +184,21 @@ class Fitted(Scored):
         return self._extra("dispersion")
 
     @property
+    def residual_cov(self) -> pd.DataFrame | None:
+        """The covariance of the visits of `repeated()`, without any random effects; where `disp()`'s terms are zero."""
+        term, value = self.model.formula.repeated, self.estimate.residual
+        if not term or value is None or value.ndim < 2:
+            return None
+        names = pd.Index(self.problem.visits.names, name=term.visit)
+        return pd.DataFrame(reference_sd(self, self.estimate) ** 2 * value, names, names)
+
+    @property
+    def range(self) -> float | None:
+        """The distance over which the correlation of `repeated(..., "exp")` falls to 1/e."""
+        value = self.estimate.residual
+        return None if value is None or value.ndim > 1 else float(value[0])
+
+    @property
     def random_cov(self) -> list[pd.DataFrame]:
         """The covariance matrix of each block of random effects, labelled `group|effect`."""
         pairs = zip(self.parameters.effects, self.estimate.factors, strict=True)
@@ -197,6 +212,14 @@ class Fitted(Scored):
 
     def __repr__(self) -> str:
         return f"<Fit {self.formula}, {self.family}, loglik {self.loglik:.2f}, {self.status}>"
+
+
+def reference_sd(fit: Fitted, estimate: Estimate) -> float:
+    """A gaussian model's σ or, under `disp()`, its value where the terms of that are zero."""
+    if not fit.model.formula.parts:
+        return float(estimate.extra[0])
+    disp = fit.problem.predictors(fit.model)[1]
+    return float(np.exp(estimate.coef[disp.first_coefficient])) if disp.has_constant else 1.0
 
 
 def remembered(function: Callable[..., T]) -> Callable[..., T]:
@@ -225,7 +248,7 @@ def refit(fit: Fitted, *, reml: bool | None = None, backend: str | Backend | Non
     What is not given stays as it is, except that a gaussian model is refitted by the exact built-in solver.
     """
     if backend is None:
-        backend = fit.toolkit.exact if fit.likelihood.normal else fit.backend
+        backend = fit.toolkit.exact if fit.problem.is_linear(fit.model) else fit.backend
     return fit_model(fit.toolkit, alone(fit, reml=fit.reml if reml is None else reml), fit.toolkit.resolve(backend))
 
 
@@ -247,8 +270,8 @@ def related(fit: Fitted, formula: Formula) -> tuple[Model, Estimate]:
 
 def tests_are_refitted(fit: Fitted) -> bool:
     """Whether tests come from REML although the fit is ML: in a ranking, and where that makes them exact."""
-    is_plain_ml = bool(fit.likelihood.normal) and not (fit.reml or fit.posterior)
-    return is_plain_ml and (fit.problem.search or not fit.model.formula.bars)
+    is_plain_ml = fit.problem.is_linear(fit.model) and not (fit.reml or fit.posterior)
+    return is_plain_ml and (fit.problem.search or not (fit.model.formula.groups or fit.model.formula.parts))
 
 
 def tested(fit: Fitted) -> Fitted:
@@ -270,6 +293,11 @@ def _by_reml(fit: Fitted) -> Any:
 @remembered
 def conditional(fit: Fitted) -> Conditional:
     return engine(fit).conditional(fit.model, fit.estimate)
+
+
+@remembered
+def marginal(fit: Fitted) -> Marginal:
+    return engine(fit).marginal(fit.model, fit.estimate)
 
 
 @remembered

@@ -55,6 +55,8 @@ class Estimate:
     """The quadrature points behind `loglik`; 1 is Laplace."""
     columns: Mapping[str, Any] | None = None
     """As in `Score`."""
+    residual: np.ndarray | None = field(default=None, kw_only=True)
+    """The value of `repeated()`, as `covariances/residual.py` defines it."""
 
     @property
     def linear(self) -> np.ndarray:

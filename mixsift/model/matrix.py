@@ -16,6 +16,7 @@ from mixsift.formulas.terms import Term
 from mixsift.formulas.variables import Variables, columns_used, gaps_of
 from mixsift.model.predictor import Block, Model, Predictor
 from mixsift.model.problem import Problem
+from mixsift.model.visits import times_of
 
 GROUPS = ("conditional", "typical", "population")
 """What a prediction does with random effects: use each group's own, set them to zero, or average over them."""
@@ -40,6 +41,8 @@ class ModelMatrix(NamedTuple):
     offset: np.ndarray
     """(L, n)"""
     random: tuple[RandomColumns, ...] = ()
+    visits: tuple[np.ndarray, np.ndarray] | None = None
+    """Under `repeated()`: each row's subject among the fitted ones, or -1, and its visit as a number."""
 
     @property
     def n(self) -> int:
@@ -47,7 +50,8 @@ class ModelMatrix(NamedTuple):
 
     def take(self, rows: slice | np.ndarray) -> "ModelMatrix":
         random = tuple(RandomColumns(block, z[rows], codes[rows]) for block, z, codes in self.random)
-        return ModelMatrix(self.predictors, [each[rows] for each in self.fixed], self.offset[:, rows], random)
+        visits = self.visits and (self.visits[0][rows], self.visits[1][rows])
+        return ModelMatrix(self.predictors, [each[rows] for each in self.fixed], self.offset[:, rows], random, visits)
 
     def eta(self, coef: np.ndarray, effects: Sequence[np.ndarray] = ()) -> np.ndarray:
         """η (L, ..., n) for `coef` (..., P) and each block's `effects` (..., groups, size). New groups have none."""
@@ -107,6 +111,8 @@ def new_rows(problem: Problem, model: Model, data: Any, groups: str) -> NewRows:
     frame, fitted = as_frame(data), design.frame.iloc[:0]
     read = (formula._replace(bars=()) if groups == "typical" else formula).predictors
     labels = [name for group in formula.groups for name in group] * (groups == "conditional")
+    if formula.repeated and (labels or set(columns_used(formula.of_residuals, fitted)) <= set(frame)):
+        labels.append(formula.repeated.visit)
     needed, source = [*read, *formula.every_offset, *labels], {}
     for name in columns_used(needed, fitted):
         try:
@@ -137,9 +143,14 @@ def _matrix(problem: Problem, model: Model, variables: Variables, groups: str) -
         random.append(RandomColumns(block, design.matrix(block.columns, variables), codes))
     predictors = problem.predictors(model)
     offset = np.array([design.offset(each.offsets, variables) for each in predictors for _ in each.labels])
-    return ModelMatrix(
-        predictors, [design.matrix(each.columns, variables) for each in predictors], offset, tuple(random)
-    )
+    term, visits = model.formula.repeated, None
+    if term and set(columns_used([term.visit], design.frame.iloc[:0])) <= variables.source.keys():
+        subjects = np.full(variables.n, -1)
+        if groups == "conditional":
+            subjects = variables.group(term.group).with_levels(problem.visits.subjects.levels).codes
+        visits = subjects, times_of(variables[term.visit])
+    fixed = [design.matrix(each.columns, variables) for each in predictors]
+    return ModelMatrix(predictors, fixed, offset, tuple(random), visits)
 
 
 def _warn_beyond_range(names: Sequence[str], fitted: Variables, new: Variables) -> None:

@@ -32,11 +32,26 @@ def why_not_nested(inner: Posed, outer: Posed) -> str:
         columns = np.column_stack([one.matrix(one.columns(own.terms)), shift])
         if not spans(other.matrix(other.columns(hosts[own.name].terms)), columns):
             return "it has fixed effects or offsets that the other lacks"
+    if not has_nested_residuals(inner, outer):
+        return "its repeated() or se() is not a special case of the other's"
     return "" if has_nested_effects(inner, outer) else "it has random effects or correlations that the other lacks"
 
 
+def has_nested_residuals(inner: Posed, outer: Posed) -> bool:
+    own, host = inner.model.formula.repeated, outer.model.formula.repeated
+    if not (own and host):
+        return not own and bool(inner.model.formula.known) <= bool(outer.model.formula.known)
+    one, other = inner.problem.visits, outer.problem.visits
+    alike = one is other or (
+        np.array_equal(one.codes, other.codes) and np.array_equal(one.subjects.codes, other.subjects.codes)
+    )
+    return alike and other.structure(host.structure).contains(one.structure(own.structure))
+
+
 def has_nested_effects(inner: Posed, outer: Posed) -> bool:
-    """Whether the random effects of `outer` can take every covariance that those of `inner` can."""
+    """Whether the random effects of `outer` can take every covariance that those of `inner` can, residuals too."""
+    if not has_nested_residuals(inner, outer):
+        return False
     blocks, hosts = inner.problem.blocks(inner.model), outer.problem.blocks(outer.model)
     free = [_effects(host) for host in hosts if host.covariance.is_free] if inner.problem is outer.problem else []
     if all(any(_effects(block) <= each for each in free) for block in blocks):

@@ -50,6 +50,8 @@ class Parameters(list[Parameter]):
         self += [Parameter(name, "coefficient", (at,)) for at, name in enumerate(coefficients)]
         for at, each in enumerate(self._family.extras):
             self.append(Parameter(each.name, each.role, (at + len(coefficients) * (each.role == "threshold"),)))
+        if model.formula.known:
+            self.pop()
         for block, names in enumerate(self.effects):
             self += [Parameter(f"sd({name})", "sd", (block, i)) for i, name in enumerate(names)]
             pairs = itertools.combinations(range(len(names)), 2)

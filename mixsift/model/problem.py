@@ -17,8 +17,12 @@ from mixsift.families.choice import bind
 from mixsift.families.response import Response
 from mixsift.formulas.coding import Column
 from mixsift.formulas.design import Design
+from mixsift.formulas.parser import each_type
 from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Part, Term, prefixed
 from mixsift.model.predictor import Block, Model, Predictor
+from mixsift.model.visits import Visits
+
+_AUTOMATIC = ("auto", ["auto"], ("auto",))
 
 
 class Problem:
@@ -38,7 +42,8 @@ class Problem:
     ) -> None:
         name, variables = design.formula.response, design.variables
         self.design, self.search, self.correlated_logits = design, search, bool(correlated_logits)
-        self.response = Response(name, variables[name], design.weights, variables.positions, event, reference)
+        self.response = Response(name, variables[name], design.precisions, variables.positions, event, reference)
+        family = "gaussian" if design.formula.of_residuals and family in _AUTOMATIC else family
         self.families: dict[str, Family] = bind(family, self.response, search=search)
         first = next(iter(self.families.values()))
         self.formulas = tuple(formulas)
@@ -46,7 +51,8 @@ class Problem:
         self.sample_size = float(first.frequencies.sum())
         """The n of BIC, AICc and HQIC: the rows, or the sum of frequency weights."""
         self._forget()
-        if family in ("auto", ["auto"], ("auto",)):
+        self._check_residuals()
+        if family in _AUTOMATIC:
             self._drop_oversized_extras(formulas or [design.formula])
         self.widest = [model for name in self.families for model in self.models_of(name, formulas or [design.formula])]
         """The models that all others are nested in: the fullest of each family, or each of the listed `formulas`."""
@@ -56,9 +62,9 @@ class Problem:
             lacking := [part.name for part in design.formula.parts if part.name not in first.sub_models]
         ):
             raise MixsiftError(f"The {first.name} family has no parameter for {lacking[0]}() to model.")
-        is_normal = all(self.family(model).normal for model in self.widest)
+        is_normal = all(map(self.is_linear, self.widest))
         if reml and not is_normal:
-            what = f"{first.name}{' with a sub-model' * bool(first.normal)}"
+            what = f"{first.name}{' with random terms in a sub-model' * bool(first.normal)}"
             raise MixsiftError(f"REML is for the gaussian family only, and the lognormal, not for {what}.")
         self.reml = is_normal and (first.reml_by_default if reml is None else bool(reml))
 
@@ -69,14 +75,42 @@ class Problem:
 
     def models_of(self, family: str, formulas: Iterable[Formula]) -> list[Model]:
         """The formulas with a family, less the sub-models that it has no parameter for."""
-        known = self.families[family].sub_models
+        known, searched = self.families[family].sub_models, self.search and not self.formulas
+        formulas = (
+            formula._replace(repeated=term)
+            for formula in formulas
+            for term in (each_type(formula.repeated, searched=searched) if formula.repeated else [None])
+        )
         return [Model(each, family) for each in dict.fromkeys(formula.within(known) for formula in formulas)]
+
+    @cached_property
+    def visits(self) -> Visits:
+        assert self.design.formula.repeated
+        return Visits(self.design, self.design.formula.repeated)
+
+    def is_linear(self, model: Model) -> bool:
+        """Whether the response is normal on some scale, with a covariance that does not depend on its mean."""
+        formula = model.formula
+        is_fixed = all(each.name == "disp" for each in formula.parts) and not any(bar.part for bar in formula.bars)
+        return is_fixed and bool(self.families[model.family].normal)
+
+    def is_marginal(self, model: Model) -> bool:
+        """Whether it is fitted through the covariance of its rows, as it is if a structure has an effect for each."""
+        formula, group = model.formula, self.design.variables.group
+        if formula.of_residuals or (self.reml and formula.parts):
+            return True
+        blocks = self.blocks(model) if any(bar.structure for bar in formula.bars) and self.is_linear(model) else ()
+        return any(
+            each.size * len(group(each.group).levels) >= self.design.n for each in blocks if not each.covariance.is_free
+        )
 
     @property
     def features(self) -> set[str]:
         """The sub-models and covariance structures that a backend must know to fit the models."""
         blocks = (block for model in self.widest for block in self.blocks(model))
         structures = {block.covariance.name for block in blocks if not block.covariance.is_free}
+        formula = self.design.formula
+        structures |= {name for name, term in (("repeated", formula.repeated), ("se", formula.known)) if term}
         return structures | {part.name for model in self.widest for part in model.formula.parts}
 
     def take(
@@ -179,7 +213,7 @@ class Problem:
 
     def n_params(self, model: Model) -> int:
         """Every coefficient, threshold, variance, correlation and dispersion, and no aliased column."""
-        if model.formula.parts:
+        if model.formula.parts or model.formula.of_residuals:
             return sum(each.coefficients.size for each in self.predictors(model)) + self._n_others(model)
         key = model.formula.bars, model.family
         if key not in self._sizes:
@@ -188,7 +222,9 @@ class Problem:
         return len(self.columns(model)) * logits + others
 
     def _n_others(self, model: Model) -> int:
-        return len(self.family(model).extras) + sum(block.covariance.n_params for block in self.blocks(model))
+        term = model.formula.repeated
+        own = len(self.family(model).extras) + (self.visits.structure(term.structure).n_params if term else 0)
+        return own - bool(model.formula.known) + sum(block.covariance.n_params for block in self.blocks(model))
 
     def coefficient_names(self, model: Model) -> list[str]:
         return [name for each in self.predictors(model) for name in each.names(each.columns)]
@@ -215,6 +251,23 @@ class Problem:
             if len(family.logits) > 1 and columns * len(family.logits) > limits.EFFECTS_PER_TERM:
                 del self.families[name]
 
+    def _check_residuals(self) -> None:
+        formula = self.design.formula
+        for family in self.families.values() if formula.of_residuals else ():
+            if not (family.normal and family.mean_is_inverse_link):
+                term = formula.repeated
+                remedy = (
+                    f"a random term such as ar1(0 + factor({term.visit}) | {term.group_name})" if term else "no se()"
+                )
+                raise MixsiftError(
+                    f"{term or 'se()'} describes gaussian residuals, which the {family.name} family does not have. "
+                    f"Use family='gaussian', of log(y) if need be, or {remedy}."
+                )
+        for model in self.models_of(next(iter(self.families)), self.formulas or [formula]) if formula.repeated else ():
+            if not self.is_linear(model):
+                raise MixsiftError("Beside repeated(), the only sub-model can be disp(), without random terms.")
+            self._n_others(model)
+
     def _check_random_part(self, model: Model) -> None:
         design, family = self.design, self.families[model.family]
         for bar in model.formula.bars:
@@ -228,10 +281,24 @@ class Problem:
                     f"{limits.EFFECTS_PER_TERM}. For a factor with many levels, write (1 | group:factor)."
                 )
             levels = len(design.variables.group(bar.group).levels)
-            if family.normal and not bar.part and levels == design.n and INTERCEPT in bar.terms:
+            has_residual = family.normal and not bar.part and not model.formula.known
+            if has_residual and not self.search and bar.correlated and not bar.structure:
+                _require_replicates(design, bar)
+            if has_residual and levels == design.n and INTERCEPT in bar.terms:
                 raise MixsiftError(
                     f"Every level of {bar.group_name} has one row, so its variance cannot be told from the residual."
                 )
             for column in columns:
                 if column.parts and not design.values(column).any():
                     raise MixsiftError(f"The random slope {column.name} in {bar} is zero in every row used.")
+
+
+def _require_replicates(design: Design, bar: Bar) -> None:
+    """A free covariance of a factor's levels already holds the residual variance of a level that has one row."""
+    (name, *others), groups = [name for term in bar.terms for name in term] or [""], design.variables.group(bar.group)
+    visits = design.variables[name] if name and not others else None
+    if isinstance(visits, Labels) and np.bincount(groups.codes * len(visits.levels) + visits.codes).max() == 1:
+        raise MixsiftError(
+            f"No {bar.group_name} has two rows for one {name}, so {bar} cannot be told from the residual. For any "
+            f"covariance between visits, write repeated({name} | {bar.group_name}) in its place."
+        )

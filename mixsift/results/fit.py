@@ -85,7 +85,7 @@ class Fit(Fitted, Result):
         options = {
             "family": self.family,
             "backend": reproduction.backend_argument(self.backend, self.estimate.points if problem.search else None),
-            "reml": self.reml if self.likelihood.normal else None,
+            "reml": self.reml if problem.is_linear(self.model) else None,
             **reproduction.problem_options(problem, [self.family]),
         }
         source = reproduction.preamble(problem, self.model.formula) + call(

@@ -13,6 +13,8 @@ from mixsift.inference.hypotheses.wald import anova, rule, tidy
 from mixsift.inference.multilevel.summaries import has_groups, icc, r2
 from mixsift.report.document import Facts, Section, Table
 
+_MOST_CORRELATIONS = 12
+
 
 def sections(fit: Fitted, *, df: str = "auto", checks: bool = True) -> list[Section]:
     """What `summary` shows."""
@@ -23,6 +25,7 @@ def sections(fit: Fitted, *, df: str = "auto", checks: bool = True) -> list[Sect
         _term_section(fit, df),
         threshold_section(fit, df),
         _random_section(fit),
+        _visits_section(fit),
         *(check_sections(fit) if checks else ()),
     ]
     return [section for section in found if section.parts]
@@ -60,8 +63,10 @@ def _criteria_facts(fit: Fitted) -> list[tuple[str, object]]:
 def _tests_table(fit: Fitted, df: str) -> pd.DataFrame:
     """The coefficients and then the thresholds, with both standard errors if the tests correct any."""
     table = tidy(fit, df=df, thresholds=True)
-    if len(table) and not fit.posterior and (rule(fit, df).inflation(np.eye(len(table))) > 1).any():
-        table.insert(2, "ml_se", np.sqrt(np.diag(tested(fit).estimate.vcov)))
+    if len(table) and not fit.posterior and (np.abs(rule(fit, df).inflation(np.eye(len(table))) - 1) > 1e-9).any():
+        table.insert(
+            2, "model_se" if df in ("kenward-roger", "robust") else "ml_se", np.sqrt(np.diag(tested(fit).estimate.vcov))
+        )
     return table
 
 
@@ -70,8 +75,8 @@ def _fixed_section(fit: Fitted, df: str = "auto") -> Section:
     notes = [f"95% intervals, and {rule(fit, df).description}."] * bool(len(fit.linear_names))
     if tests_are_refitted(fit) and notes:
         notes[0] += " They come from the REML refit; the likelihood and criteria above are ML."
-    if "ml_se" in table:
-        notes[0] += " ml_se is the uncorrected standard error."
+    for name in table.filter(["ml_se", "model_se"]):
+        notes[0] += f" {name} is the uncorrected standard error."
     if table.empty:
         return Section("Fixed effects", ["None.", *notes, *fit.remarks])
     separated = table.se.isna()
@@ -113,7 +118,11 @@ def threshold_section(fit: Fitted, df: str = "auto") -> Section:
 
 
 def _random_section(fit: Fitted) -> Section:
-    facts = {"Residual SD": fit.sigma, "Dispersion": fit.dispersion}
+    facts = {
+        "Residual SD": fit.sigma if fit.residual_cov is None else None,
+        "Range": fit.range,
+        "Dispersion": fit.dispersion,
+    }
     parts: list[str | Table | Facts] = [Table(_random_table(fit))] if fit.model.formula.bars else []
     found = [*((name, value) for name, value in facts.items() if value is not None), *_variance_facts(fit)]
     if found:
@@ -121,6 +130,28 @@ def _random_section(fit: Fitted) -> Section:
     if parts and tests_are_refitted(fit):
         parts.append("These are the ML estimates.")
     return Section("Random effects" if fit.model.formula.bars else "Variation", parts)
+
+
+def _visits_section(fit: Fitted) -> Section:
+    """Each visit's residual SD, and its correlations with the earlier ones."""
+    matrix, term = fit.residual_cov, fit.model.formula.repeated
+    if matrix is None or not term:
+        return Section("Visits", [])
+    sds, visits = np.sqrt(np.diag(matrix)), fit.problem.visits
+    shown = (matrix.to_numpy() / sds / sds[:, None])[:, :_MOST_CORRELATIONS]
+    columns = {"rows": np.bincount(visits.codes), "sd": sds}
+    columns["correlations"] = np.array([" ".join(f"{each:5.2f}" for each in row[:i]) for i, row in enumerate(shown)])
+    note = (
+        f'The residuals of {len(visits.subjects.levels):,} levels of {term.group_name}, by the type "{term.structure}".'
+    )
+    if fit.model.formula.parts:
+        note += " The SDs are those where the terms of disp() are zero."
+    if len(sds) > _MOST_CORRELATIONS + 1:
+        note += f" Correlations are with the first {_MOST_CORRELATIONS} visits; residual_cov has the rest."
+    return Section(
+        "Visits",
+        [Table(pd.DataFrame(columns, matrix.index)), note + " These are ML estimates." * tests_are_refitted(fit)],
+    )
 
 
 def _random_table(fit: Fitted) -> pd.DataFrame:
@@ -140,7 +171,11 @@ def _random_table(fit: Fitted) -> pd.DataFrame:
 def _variance_facts(fit: Fitted) -> list[tuple[str, object]]:
     """ICC and R², where they need no further fit and mean something."""
     family = fit.likelihood
-    if fit.estimate.separated or (has_groups(fit) and family.latent_variance_needs_mean):
+    if (
+        fit.estimate.separated
+        or fit.model.formula.of_residuals
+        or (has_groups(fit) and family.latent_variance_needs_mean)
+    ):
         return []
     if not has_groups(fit):
         return [("R²", _named(r2(fit)))] if family.normal else []

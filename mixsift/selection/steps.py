@@ -31,6 +31,8 @@ def _coarsest_first(design: Design) -> list[Term]:
 
 
 def require_intercepts(formula: Formula) -> None:
+    if formula.of_residuals:
+        raise MixsiftError("build_up explains each level's variance, which repeated() and se() blur. Use select.")
     if not any(INTERCEPT in bar.terms for bar in formula.within(()).bars):
         raise MixsiftError("build_up starts from the empty model, so it needs a random intercept, as in (1 | group).")
     if not formula.has_intercept:

@@ -11,6 +11,7 @@ import numpy as np
 
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
+from mixsift.backends.likelihood.marginal.fitter import MarginalFitter
 from mixsift.backends.likelihood.optimiser import descend_from, polish
 from mixsift.backends.likelihood.relatives import fit_relatives
 from mixsift.backends.likelihood.restarts import FEW_ROWS, SAME_PEAK, has_rival_peaks, is_sound, minimise, rank_of
@@ -46,7 +47,7 @@ class LikelihoodFitter(Fitter):
     compiled code; one whose optimum is in doubt is fitted as it would be alone.
     """
 
-    features = (*SUB_MODELS, *COVARIANCES)
+    features = (*SUB_MODELS, *COVARIANCES, "repeated", "se")
 
     def __init__(self, bench: Workbench, points: int = 1) -> None:
         self.bench, self.problem, self.points = bench, bench.problem, points
@@ -57,6 +58,7 @@ class LikelihoodFitter(Fitter):
         approximation = "Laplace, which is exact here" if self.is_exact else approximation
         self.method = f"{'REML' if self.problem.reml else 'ML'}; {approximation}"
         self.batch_size = self._batch_size()
+        self.by_covariance = MarginalFitter(bench)
         self._anchors: dict[Model, _Anchor] = {}
         self._locks: defaultdict[Model, threading.Lock] = defaultdict(threading.Lock)
 
@@ -72,7 +74,9 @@ class LikelihoodFitter(Fitter):
 
     def surface(self, model: Model) -> Surface:
         """The one place where the gaussian fast path is chosen."""
-        family = self.problem.family(model)
+        family, formula = self.problem.family(model), model.formula
+        if formula.of_residuals:
+            raise MixsiftError(f"This is not available for a model with {'se' if formula.known else 'repeated'}().")
         if family.normal:
             return GaussianSurface(self.bench, model, self.problem.reml)
         return RowSurface(self.bench, model, 1 if family.laplace_is_exact else self.points)
@@ -143,11 +147,15 @@ class LikelihoodFitter(Fitter):
         return surface, optimum._replace(x=x, value=value) if settled else optimum_of(surface, x, optimum.hessian)
 
     def estimate(self, model: Model) -> Estimate:
+        if self.problem.is_marginal(model):
+            return self.by_covariance.estimate(model)
         with naming_breakdowns():
             return judged(*self.locate(model))
 
     def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate:
         """`model` refitted from the optimum of a model nested in it, or from its own start if that is better."""
+        if self.problem.is_marginal(model):
+            return self.by_covariance.improve(model, nested, estimate)
         with naming_breakdowns():
             surface, found = self.locate(model)
             other = polish(surface, surface.pack(embedded(self.problem, estimate, nested, model)))
@@ -162,6 +170,8 @@ class LikelihoodFitter(Fitter):
 
     def _score_related(self, models: list[Model]) -> list[Score]:
         """Models that differ in fixed terms only."""
+        if self.problem.is_marginal(models[0]):
+            return self.by_covariance.score(models)
         try:
             surface = self.surface(self._fullest(models[0]))
             if not self._anchor(surface.model, surface).separated:

@@ -105,7 +105,7 @@ class Coding:
         others, own = self._spans.apart_from(term)
         without, above = (self._vanishing_on(each) for each in (others, np.vstack([others, own])))
         added = without[_independent_of(above, without)]
-        if self.fit.likelihood.normal and self.fit.model.formula.bars:
+        if self.fit.likelihood.normal and self.fit.model.formula.groups:
             whiten = np.linalg.inv(self.root)
             shares = np.linalg.lstsq((above[:, self.kept] @ whiten).T, (added[:, self.kept] @ whiten).T)[0]
             return self.on_parameters(added - shares.T @ above)

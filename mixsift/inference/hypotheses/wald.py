@@ -9,7 +9,7 @@ from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import prefixed, term_name
 from mixsift.inference.fitted import Fitted, remembered, require_maximum, tested
 from mixsift.inference.hypotheses.coding import Coding
-from mixsift.inference.hypotheses.freedom import Rule, rule_named
+from mixsift.inference.hypotheses.freedom import Rule, joint_covariance, rule_named
 from mixsift.inference.hypotheses.selective import after_search, joint_p
 
 TESTS = ["df", "statistic", "p"]
@@ -23,8 +23,8 @@ def tidy(fit: Fitted, level: float = 0.95, *, df: str = "auto", thresholds: bool
 
     Args:
         level: The confidence level.
-        df: `auto`, `satterthwaite`, `corrected`, `between-within`, `nlmixed` or `normal`. `auto` is Satterthwaite
-            for gaussian models, `corrected` for other mixed models, and otherwise normal. `corrected` is
+        df: `auto`, `satterthwaite`, `kenward-roger`, `robust`, `corrected`, `between-within`, `nlmixed` or `normal`.
+            `auto` is Satterthwaite for gaussian models, `corrected` for other mixed ones, else normal. `corrected` is
             between-within, with the standard errors of terms that are tested on the groups widened as REML would.
         thresholds: Whether an ordinal model's thresholds follow the coefficients.
     """
@@ -57,8 +57,8 @@ def anova(fit: Fitted, *, type: int = 3, df: str = "auto") -> pd.DataFrame:
         if not size or np.isnan(scale).any():
             rows[name] = [np.nan] * 4
             continue
-        chi_square = values / scale @ np.linalg.solve(covariance / scale / scale[:, None], values / scale)
-        chi_square, below = chi_square / freedom.inflation(weights).max(), freedom.joint(weights)
+        adjusted, below = joint_covariance(freedom, weights, covariance), freedom.joint(weights)
+        chi_square = values / scale @ np.linalg.lstsq(adjusted / scale / scale[:, None], values / scale)[0]
         p = joint_p(fit, weights, values, covariance, chi_square / size, below)
         rows[name] = [size, below, chi_square / size, p]
     return pd.DataFrame(

@@ -48,6 +48,7 @@ def icc(fit: Fitted) -> pd.DataFrame:
     binomial response with trials these are about a row's proportion, and `per_trial` about one trial.
     """
     _require_groups(fit, "icc")
+    _require_plain_residuals(fit, "icc")
     rows, family = {}, fit.likelihood
     for prefix, part, residual in _variances(fit):
         among = sum(part.groups.values(), 0.0)
@@ -66,6 +67,7 @@ def r2(fit: Fitted) -> pd.Series:
 
     A single-level gaussian model has `r2`, `adjusted` and `cox_snell`.
     """
+    _require_plain_residuals(fit, "r2")
     if not has_groups(fit):
         return pd.Series(_single_level_r2(fit), name="r2")
     found: dict[str, float] = {}
@@ -79,6 +81,7 @@ def r2(fit: Fitted) -> pd.Series:
 def variance_explained(fit: Fitted) -> pd.DataFrame:
     """How much of each level's variance in the empty model the predictors explain, by two definitions."""
     _require_groups(fit, "variance_explained")
+    _require_plain_residuals(fit, "variance_explained")
     bars = tuple(dict.fromkeys(Bar((INTERCEPT,), bar.group) for bar in fit.model.formula.bars if not bar.part))
     empty = related(fit, fit.model.formula._replace(fixed=(INTERCEPT,), bars=bars, parts=()))
     return explained(fit.problem, empty, (fit.model, fit.estimate))
@@ -96,6 +99,14 @@ def _trials(family: Family) -> float:
 def _require_groups(fit: Fitted, method: str) -> None:
     if not (fit.model.formula.bars if method == "ranef" else has_groups(fit)):
         raise MixsiftError(f"{method}() needs a random term, and {fit.formula} has none.")
+
+
+def _require_plain_residuals(fit: Fitted, method: str) -> None:
+    if fit.model.formula.of_residuals:
+        raise MixsiftError(
+            f"{method}() needs independent residuals with one variance, which repeated() and se() replace. "
+            "Use variance_components()."
+        )
 
 
 def _variances(fit: Fitted) -> list[tuple[str, Partition, float]]:

@@ -9,14 +9,20 @@ from mixsift.inference.fitted import Fitted, conditional, curvature, group_effec
 from mixsift.inference.hypotheses.selective import margins
 from mixsift.inference.hypotheses.wald import rule
 from mixsift.inference.prediction.bands import Band, Errors, Request, differences, simulated_limits
+from mixsift.inference.prediction.correlated import normal_of, relative_variances
 from mixsift.inference.prediction.draws import is_linear, posterior_band
 from mixsift.inference.prediction.population import predicted
-from mixsift.model.matrix import ModelMatrix
+from mixsift.model.carry import carried, residual_sds
+from mixsift.model.matrix import ModelMatrix, fitted_matrix
 
 
 def linear_predictor(fit: Fitted, matrix: ModelMatrix, groups: str) -> np.ndarray:
     effects = [each for each, _ in group_effects(fit)] if groups == "conditional" else []
-    return matrix.eta(fit.estimate.coef, effects)
+    eta, problem = matrix.eta(fit.estimate.coef, effects), fit.problem
+    if matrix.visits and (weights := carried(problem, fit.model, fit.estimate, matrix).weights).nnz:
+        fitted = fitted_matrix(problem, fit.model).eta(fit.estimate.coef, effects)
+        eta[0] += weights @ (normal_of(problem, fit.model).values - fitted[0])
+    return eta
 
 
 def point(fit: Fitted, matrix: ModelMatrix, request: Request) -> np.ndarray:
@@ -53,12 +59,15 @@ def band(fit: Fitted, matrix: ModelMatrix, request: Request) -> Band:
 def _errors(fit: Fitted, matrix: ModelMatrix, request: Request) -> Errors:
     source, size = tested(fit), len(matrix.offset)
     slopes, own = matrix.slopes(len(fit.estimate.vcov)), np.zeros((matrix.n, size, size))
-    if request.groups == "conditional" and matrix.random:
+    if request.groups == "conditional" and (matrix.random or matrix.visits):
         slopes, own = slopes + conditional(source).slopes(matrix), conditional(source).covariance(matrix)
     involved = slopes[: len(fit.likelihood.logits)].sum(axis=0)
     if request.scale == "response":  # A probability rests on η less a threshold.
         involved[:, len(fit.names) :] -= 1 / max(fit.likelihood.n_thresholds, 1)
-    most_df, freedom = fit.nobs - len(fit.names) if fit.likelihood.normal else np.inf, rule(fit, request.df)
+    most_df, freedom = (
+        fit.nobs - len(fit.names) if fit.likelihood.normal and not fit.model.formula.known else np.inf,
+        rule(fit, request.df),
+    )
     vcov = np.nan_to_num(source.estimate.vcov)
     return Errors(slopes, vcov, own, freedom.each(involved), freedom.inflation(involved), most_df)
 
@@ -115,10 +124,11 @@ def _response_limits(fit: Fitted, matrix: ModelMatrix, request: Request) -> Sequ
     shared, rest = errors.link_variances()
     if request.groups != "typical":
         shared += np.einsum("naa->an", matrix.spread(source.factors, new_only=True))
-    if not family.normal:
+    if not (family.normal or fit.problem.is_marginal(fit.model)):
         found = simulated_limits(family, eta, np.sqrt(shared + rest), precisions, source.extra, request.level)
         return *found, np.full((1, matrix.n), np.inf)
-    noise = fit.parameters.named("sigma").value(source) ** 2 / precisions
-    sd, margin, df = errors.margin(shared, rest + noise, request.level)
+    noise = residual_sds(fit.model, source, matrix) ** 2 * relative_variances(fit.problem, fit.model, source, matrix)
+    sd, margin, df = errors.margin(shared[:1], rest[:1] + noise / precisions, request.level)
+    family, back, eta = fit.problem.families[fit.family], normal_of(fit.problem, fit.model).back, eta[:1]
     sd = np.sqrt(family.with_precisions(sd[0] ** -2).variance(eta, np.ones(1)))
-    return sd, family.normal.back(eta - margin), family.normal.back(eta + margin), df
+    return sd, back(eta - margin), back(eta + margin), df

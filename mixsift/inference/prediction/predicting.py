@@ -10,6 +10,7 @@ from mixsift.arguments import one_of, share
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError
 from mixsift.families.links import ALL_NUMBERS
+from mixsift.formulas.design import precisions_of
 from mixsift.formulas.variables import complete_rows
 from mixsift.inference.fitted import Fitted
 from mixsift.inference.prediction.bands import Request
@@ -107,7 +108,10 @@ def _request(fit: Fitted, scale: str, groups: str, interval: Any, level: float) 
 
 
 def _precisions(fit: Fitted, data: Any, weights: Any, rows: NewRows) -> np.ndarray | float:
-    fitted = fit.problem.design.weights
+    fitted, known = fit.problem.design.precisions, fit.model.formula.known
+    if known and weights is None and data is not None:
+        variables, usable = fit.problem.design.new_rows(data, [known])
+        return NewRows(rows.matrix, usable, rows.index).filled(precisions_of(known, variables)[None])[rows.usable, 0]
     if weights is None:
         if fitted is not None and data is not None:
             raise MixsiftError("The fit has weights, so a prediction interval needs weights= for the new rows.")

@@ -8,7 +8,9 @@ import pandas as pd
 
 from mixsift import limits
 from mixsift.arguments import one_of, whole_number
-from mixsift.inference.fitted import Fitted, group_effects
+from mixsift.errors import MixsiftError
+from mixsift.inference.fitted import Fitted, group_effects, marginal
+from mixsift.inference.prediction import correlated
 from mixsift.inference.prediction.left_out import left_out, quantile_residuals
 from mixsift.inference.prediction.means import linear_predictor
 from mixsift.inference.prediction.predicting import wide
@@ -22,18 +24,33 @@ def residuals(fit: Fitted, kind: str = "response", *, seed: Any = 0) -> pd.Serie
     Args:
         kind: `response` (observed less fitted), `pearson` (that over its SD) or `quantile`
             (given the other rows, and standard normal if the model is right). For ordinal and nominal
-            outcomes the first two have a column for each category.
+            outcomes the first two have a column for each category. A gaussian model also has
+            `normalised`: `pearson` with the correlation of `repeated()` taken out, in order of visit.
         seed: For the randomisation of quantile residuals.
     """
-    one_of("kind", kind, ("response", "pearson", "quantile"))
+    one_of("kind", kind, ("response", "pearson", "quantile", "normalised"))
     family, extra, index = fit.likelihood, fit.estimate.extra, fit.problem.design.index
+    if kind == "quantile" and fit.problem.is_marginal(fit.model):
+        return pd.Series(marginal(fit).left_out_residuals(), index, name="residual")
     if kind == "quantile":
         found = quantile_residuals(family, left_out(fit), extra, np.random.default_rng(seed))
         return pd.Series(found, index, name="residual")
-    eta = linear_predictor(fit, fitted_matrix(fit.problem, fit.model), "conditional")
+    matrix = fitted_matrix(fit.problem, fit.model)
+    eta = linear_predictor(fit, matrix, "conditional")
+    if kind == "normalised":
+        if not fit.problem.is_linear(fit.model):
+            raise MixsiftError(
+                f"Normalised residuals are for gaussian models; for this {fit.family} one, use 'quantile'."
+            )
+        return pd.Series(correlated.normalised(fit.problem, fit.model, fit.estimate, eta), index, name="residual")
     found = family.observed - family.mean(eta, extra)
     if kind == "pearson":
-        found = found / np.sqrt(np.maximum(family.variance(eta, extra), np.finfo(float).tiny))
+        found = found / np.sqrt(
+            np.maximum(
+                correlated.by_visit(fit.problem, fit.model, fit.estimate, matrix).variance(eta, extra),
+                np.finfo(float).tiny,
+            )
+        )
     return wide(fit, found.T, index, "response", "residual")
 
 
@@ -63,7 +80,11 @@ def simulate(fit: Fitted, n: int = 1, *, groups: str = "population", seed: Any =
             estimate = replace(estimate, coef=draws.coef[at], extra=draws.extra[at], factors=factors)
             effects = [each[at] for each in draws.effects] if groups == "conditional" else []
         eta = matrix.eta(estimate.coef, new_effects(fit, estimate, rng) if groups == "population" else effects)
-        columns[f"sim_{draw + 1}"] = family.as_given(family.sample(eta[:, rows], estimate.extra, rng))
+        if fit.model.formula.repeated:
+            drawn = correlated.sample(fit.problem, fit.model, estimate, eta, rng)
+        else:
+            drawn = family.sample(eta[:, rows], estimate.extra, rng)
+        columns[f"sim_{draw + 1}"] = family.as_given(drawn)
     return pd.DataFrame(columns, fit.problem.design.index[rows])
 
 

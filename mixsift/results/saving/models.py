@@ -7,7 +7,7 @@ import numpy as np
 from mixsift import limits
 from mixsift.data.frames import anonymised
 from mixsift.formulas.design import Design
-from mixsift.formulas.terms import Bar, Formula, Part
+from mixsift.formulas.terms import Bar, Formula, Part, Repeated
 from mixsift.formulas.variables import Functions
 from mixsift.inference.fitted import Toolkit
 from mixsift.model.estimate import Estimate
@@ -27,6 +27,8 @@ def formula_state(formula: Formula) -> dict[str, Any]:
         "random": [bar._asdict() for bar in formula.bars],
         "offsets": formula.offsets,
         "parts": [part._asdict() for part in formula.parts],
+        **({"repeated": formula.repeated._asdict()} if formula.repeated else {}),
+        **({"known": formula.known} if formula.known else {}),
     }
 
 
@@ -38,6 +40,8 @@ def restored_formula(state: dict[str, Any]) -> Formula:
         tuple(restored(kind, each) for each in state.get(key, ())) for kind, key in ((Bar, "random"), (Part, "parts"))
     )
     formula = Formula(state["response"], _as_tuples(state["fixed"]), bars, tuple(state["offsets"]), parts)
+    repeated = restored(Repeated, state["repeated"]) if "repeated" in state else None
+    formula = formula._replace(repeated=repeated, known=str(state.get("known", "")))
     if str(formula) != state["text"]:
         raise ValueError("a formula does not match its terms")
     return formula
@@ -116,6 +120,7 @@ def estimate_state(problem: Problem, model: Model, estimate: Estimate, toolkit: 
         "vcov": np.asarray(estimate.vcov, float),
         "extra": np.asarray(estimate.extra, float),
         "factors": [np.asarray(each, float) for each in estimate.factors],
+        **({} if estimate.residual is None else {"residual": np.array(estimate.residual, float)}),
         "status": estimate.status,
         "note": estimate.note,
         "singular": bool(estimate.singular),
@@ -136,6 +141,10 @@ def restored_estimate(state: dict[str, Any], problem: Problem, model: Model, too
     fields = checked(state, loglik=float, status=str, note=str, singular=bool, points=int, columns=dict | None)
     fields |= {name: state[name] for name in ("coef", "vcov", "extra")}
     fields |= {"factors": tuple(state["factors"]), "separated": tuple(range(rows)[at] for at in state["separated"])}
+    if term := model.formula.repeated:
+        fields["residual"] = state["residual"]
+        if state["residual"].shape != problem.visits.structure(term.structure).decaying(0).shape:
+            raise ValueError("its residual covariance does not match its visits")
     if not 1 <= fields["points"] <= limits.QUADRATURE_POINTS:
         raise ValueError("its number of quadrature points is out of range")
     if state["more"] is None:

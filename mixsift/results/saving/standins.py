@@ -29,7 +29,7 @@ def recorded_calls(design: Design) -> list[dict[str, Any]]:
     if design.variables.functions:
         recorders = {name: functools.partial(record, name) for name in design.variables.functions}
         variables, formula = Variables(design.variables.source, np.ones(design.n, bool), recorders), design.formula
-        for name in (formula.response, *formula.predictors, *formula.every_offset):
+        for name in (formula.response, *formula.predictors, *formula.every_offset, *formula.of_residuals):
             variables[name]
         for group in formula.groups:
             variables.group(group)

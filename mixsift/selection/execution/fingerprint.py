@@ -19,13 +19,14 @@ def settings(problem: Problem, plan: Plan) -> dict[str, str]:
     """A digest of each thing that a search's table depends on, under the name that users know it by."""
     design, space = problem.design, plan.space
     variables = (design.formula.response, *design.formula.predictors, *design.formula.every_offset)
+    variables += design.formula.of_residuals
     groups = [design.variables.group(group) for group in design.formula.groups]
     shaped: Any = space
     if isinstance(space, Space):
         shaped = (space.structures, space.subsets.needs, space.subsets.conflicts, space.subsets.most)
     parts = {
         "version of mixsift": own_version(),
-        "formula": str(design.formula),
+        "formula": str(design.formula) + " by REML" * problem.reml,
         "data or weights": ([design.variables[name] for name in variables], groups, design.weights),
         "family": [(each.name, each.levels) for each in problem.families.values()],
         "correlated_logits": problem.correlated_logits,

@@ -159,7 +159,7 @@ def nested_among(problem: Problem, models: Sequence[Model]) -> Pairs:
     masks = np.array(
         [sum(1 << number[part] for part in own) for own in parts], np.int64 if len(number) < 63 else object
     )
-    kinds = [(formula.bars, formula.every_offset, family) for formula, family in models]
+    kinds = [(formula.covariances, formula.every_offset, family) for formula, family in models]
     known: dict[tuple[Any, Any], bool] = {}
 
     def is_below(low: int, high: int) -> bool:
