@@ -95,7 +95,7 @@ def select(
     design = Design(union(listed) if listed else parse(formula, frame.columns, own=own), frame, weights, functions)  # type: ignore[arg-type]
     options = {"correlated_logits": correlated_logits, "event": event, "reference": reference, "reml": bool(reml)}
     problem = with_knots(Problem(design, family, search=True, formulas=listed, **options), TOOLKIT.exact)
-    space = problem.formulas or Space(problem.design.formula, shape)
+    space = problem.formulas or Space(problem.design.formula, shape.keeping(problem.needed_terms))
     if reml:
         _require_one_mean(problem, space)
     plan = Plan(space, _for_search(TOOLKIT.resolve(backend), problem, space, screen), criterion, top, TOOLKIT)

@@ -14,7 +14,7 @@ from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.bases import straightened
 from mixsift.formulas.parser import each_type, parse, parse_terms
 from mixsift.formulas.subsets import Subsets, bits
-from mixsift.formulas.terms import INTERCEPT, SUB_MODELS, Bar, Formula, Part, Repeated, Term, term_in
+from mixsift.formulas.terms import INTERCEPT, OF_ZEROS, SUB_MODELS, Bar, Formula, Part, Repeated, Term, term_in
 
 
 class Shape(NamedTuple):
@@ -27,14 +27,22 @@ class Shape(NamedTuple):
     together: Iterable[Iterable[str]] = ()
     correlations: str = "as written"
 
+    def keeping(self, terms: Iterable[str]) -> "Shape":
+        return self._replace(keep=[*_texts(self.keep), *terms])
+
 
 class Structure(NamedTuple):
-    """A random part, with the fixed terms that must and may stand beside it, as subsets of `Space.items`."""
+    """A random part, with the fixed terms that must and may stand beside it, as subsets of `Space.items`.
+
+    A model without a hurdle is not nested in one with it, so a structure's models all have it or all lack it.
+    """
 
     bars: tuple[Bar, ...]
     """Any `repeated()` comes last."""
     required: int
     free: int
+    top: int
+    """The terms of a model in which all of the structure's are nested."""
 
 
 class Space(Sequence[Formula]):
@@ -49,12 +57,16 @@ class Space(Sequence[Formula]):
         """The fixed terms that come and go, each with its sub-model's name. The mean's come first."""
         self.terms = [term for part, term in self.items if not part]
         self._position = {(part, frozenset(term)): index for index, (part, term) in enumerate(self.items)}
+        self.hurdle = self._intercept_of("hurdle")
+        """The subset that holds just the hurdle's intercept, if there is one."""
         self._allowed = fullest.within(sub_models)
         self.everything = sum(1 << at for at, (part, _) in enumerate(self.items) if not part or part in sub_models)
         self._narrowed: dict[tuple[Part, ...], Space] = {}
         for part in fullest.parts:
             if INTERCEPT not in part.terms:
-                raise MixsiftError(f"A search needs the intercept of {part.name}(), which stands for its absence.")
+                raise MixsiftError(
+                    f"A search needs the intercept of {part.name}(), to which it adds each subset of terms."
+                )
         self._start = (INTERCEPT,) * fullest.has_intercept
         self._by_byte = [_every_subset(self.terms[first : first + 8]) for first in range(0, len(self.terms), 8)]
         kept = [self._resolve(text, "keep") for text in shape.keep]
@@ -68,6 +80,10 @@ class Space(Sequence[Formula]):
         if not sum(counts):
             raise MixsiftError("No candidate meets keep, max_terms, exclusive and together at once.")
         _require_few_enough(sum(counts))
+
+    def _intercept_of(self, part: str) -> int:
+        """The intercept of a sub-model of zeros is an item, which stands for the sub-model's presence."""
+        return 1 << self._position[part, frozenset()] if (part, frozenset()) in self._position else 0
 
     def within(self, sub_models: Collection[str]) -> "Space":
         """The candidates of a family that has only these sub-models."""
@@ -89,26 +105,32 @@ class Space(Sequence[Formula]):
         if not self._allowed.parts:
             return formula
         chosen = [self.items[item] for item in bits(mask)]
+        present = {name for name, _ in chosen} | {bar.part for bar in bars}
         parts = (
-            part._replace(terms=(INTERCEPT, *(term for name, term in chosen if name == part.name)))
+            part._replace(terms=(INTERCEPT, *(term for name, term in chosen if term and name == part.name)))
             for part in self._allowed.parts
+            if part.name in present or part.name not in OF_ZEROS
         )
         return formula.changed(parts=tuple(parts))
 
     def below(self) -> list[list[int]]:
         """For each structure, the structures that lack just one of its random terms, slopes or correlations."""
-        index = {frozenset(each.bars): at for at, each in enumerate(self.structures)}
+        index = {(frozenset(each.bars), each.top): at for at, each in enumerate(self.structures)}
         smaller = (
-            {frozenset(each.bars) - {bar} | set(rest) for bar in each.bars for rest in _one_step_smaller(bar)}
+            {
+                (frozenset(each.bars) - {bar} | set(rest), each.top)
+                for bar in each.bars
+                for rest in _one_step_smaller(bar)
+            }
             for each in self.structures
         )
-        return [sorted(index[bars] for bars in found if bars in index) for found in smaller]
+        return [sorted(index[key] for key in found if key in index) for found in smaller]
 
     def __len__(self) -> int:
         return self._ends[-1]
 
     def __iter__(self) -> Iterator[Formula]:
-        for bars, required, free in self.structures:
+        for bars, required, free, _ in self.structures:
             for mask in self.subsets.each(required, free):
                 yield self.formula(bars, mask)
 
@@ -121,7 +143,7 @@ class Space(Sequence[Formula]):
             return [self[each] for each in range(len(self))[index]]
         index = range(len(self))[index]
         which = bisect_right(self._ends, index)
-        bars, required, free = self.structures[which]
+        bars, required, free, _ = self.structures[which]
         return self.formula(bars, self.subsets.nth(required, free, index - (self._ends[which - 1] if which else 0)))
 
     def __repr__(self) -> str:
@@ -132,7 +154,9 @@ class Space(Sequence[Formula]):
         named = parse_terms(text, self.fullest)
         mask = 0
         for part in named.mean_and_parts:
-            for term in filter(None, part.terms):
+            terms = [term for term in part.terms if term]
+            is_bare = part.name in OF_ZEROS and not terms and all(bar.part != part.name for bar in named.bars)
+            for term in [INTERCEPT] if is_bare else terms:
                 mask |= 1 << self._item_named(part.name, term, option)
         for bar in named.covariances:
             if not any(_holds(whole, bar) for whole in self.fullest.covariances):
@@ -163,7 +187,9 @@ class Space(Sequence[Formula]):
         most = None if self.shape.max_terms is None else whole_number("max_terms", self.shape.max_terms, 0)
         sets = [frozenset((part, variable) for variable in term) for part, term in self.items]
         needs = [
-            sum(1 << low for low, margin in enumerate(sets) if margin < term) * self.shape.marginality for term in sets
+            sum(1 << low for low, margin in enumerate(sets) if margin and margin < term) * self.shape.marginality
+            | self._intercept_of(part)
+            for term, (part, _) in zip(sets, self.items, strict=True)
         ]
         for smooth, line in self._lines:
             needs[smooth] |= 1 << line
@@ -172,7 +198,7 @@ class Space(Sequence[Formula]):
             for members in map(_fixed_part, rules):
                 for item in bits(members):
                     links[item] |= members & ~(1 << item)
-        counted = sum(1 << index for index in range(len(sets)) if index not in dict(self._lines))
+        counted = sum(1 << index for index in range(len(sets)) if sets[index] and index not in dict(self._lines))
         return Subsets(needs, conflicts, counted, most)
 
     def _structures(
@@ -199,6 +225,7 @@ class Space(Sequence[Formula]):
                 continue
             seen.add(frozenset(bars))
             required, banned = always | self._slope_terms(bars), self.subsets.everything & ~self.everything
+            required |= sum({self._intercept_of(bar.part) for bar in bars})
             for rule in exclusive + together:
                 present = [_has(bars, part[1]) for part in rule if not isinstance(part, int)]
                 if any(rule is each for each in exclusive):
@@ -211,9 +238,16 @@ class Space(Sequence[Formula]):
                     required |= _fixed_part(rule) * present[0]
                     banned |= _fixed_part(rule) * (not present[0])
             else:
-                required = self.subsets.closure(required)
-                if self.subsets.allows(required) and not required & banned:
-                    yield Structure(bars, required, self.subsets.free(required) & ~self.subsets.dependents(banned))
+                yield from self._either_side_of_hurdle(bars, required, banned)
+
+    def _either_side_of_hurdle(self, bars: tuple[Bar, ...], required: int, banned: int) -> Iterator[Structure]:
+        subsets, hurdle = self.subsets, self.hurdle & self.everything
+        of_hurdle = sum(1 << at for at, (part, _) in enumerate(self.items) if part == "hurdle")
+        for wanted, unwanted in [(0, of_hurdle), (hurdle, 0)] if hurdle else [(0, 0)]:
+            chosen, out = subsets.closure(required | wanted), banned | unwanted
+            if subsets.allows(chosen) and not chosen & out:
+                free = subsets.free(chosen) & ~subsets.dependents(out)
+                yield Structure(bars, chosen, free, self.everything & ~unwanted)
 
     def _slope_terms(self, bars: tuple[Bar, ...]) -> int:
         """The fixed terms that the random slopes of `bars` appear only beside."""
@@ -243,6 +277,7 @@ def _items(formula: Formula) -> tuple[list[tuple[str, Term]], list[tuple[int, in
     items: list[tuple[str, Term]] = []
     pairs = []
     for part, written, _ in formula.mean_and_parts:
+        items += [(part, INTERCEPT)] * (part in OF_ZEROS)
         for term in filter(None, written):
             known = (*(each for name, each in items if name == part), *written)
             line = next((each for each in known if set(each) == set(straightened(term))), straightened(term))

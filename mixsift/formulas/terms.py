@@ -15,7 +15,7 @@ def term_name(term: Term) -> str:
 
 def term_in(part: str, term: Term) -> str:
     """A term of the mean or of a sub-model, as a formula has it."""
-    return f"{part}({term_name(term)})" if part else term_name(term)
+    return f"{part}({':'.join(term) or 1})" if part else term_name(term)
 
 
 def prefixed(part: str, name: str) -> str:
@@ -26,8 +26,10 @@ def _sum(terms: tuple[Term, ...]) -> list[str]:
     return [":".join(term) for term in terms if term]
 
 
-SUB_MODELS = ("disp", "nominal")
+SUB_MODELS = ("zi", "hurdle", "disp", "nominal")
 """In the order in which they are printed and their coefficients listed."""
+OF_ZEROS = ("zi", "hurdle")
+"""The sub-models whose intercept alone is more than their absence."""
 
 
 class Bar(NamedTuple):
@@ -147,11 +149,18 @@ class Formula(NamedTuple):
         return self.covariances, self.offsets, self.parts and tuple((part.name, part.offsets) for part in self.parts)
 
     def changed(self, **changes: Any) -> "Formula":
-        """With other `fixed`, `bars` or `parts`, and without any sub-model that is then only an intercept."""
+        """With other `fixed`, `bars` or `parts`, and without any sub-model that then adds nothing, as `disp(1)`."""
         formula = self._replace(**changes)
-        random = {bar.part for bar in formula.bars}
-        parts = (each for each in formula.parts if each.terms != (INTERCEPT,) or each.offsets or each.name in random)
+        kept = {*OF_ZEROS, *(bar.part for bar in formula.bars)}
+        parts = (each for each in formula.parts if each.terms != (INTERCEPT,) or each.offsets or each.name in kept)
         return formula._replace(parts=tuple(parts))
+
+    def has(self, sub_model: str) -> bool:
+        return any(each.name == sub_model for each in self.parts)
+
+    def with_bare_parts(self) -> "Formula":
+        """With only the intercept of a hurdle, which no model can be compared without, and no other sub-model."""
+        return self.within(())._replace(parts=(Part("hurdle", (INTERCEPT,)),) * self.has("hurdle"))
 
     def within(self, sub_models: Collection[str]) -> "Formula":
         """Without the sub-models that are not among these."""

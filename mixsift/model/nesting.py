@@ -21,8 +21,10 @@ class Posed(NamedTuple):
 def why_not_nested(inner: Posed, outer: Posed) -> str:
     """The reason that `inner` is not a special case of `outer`, or nothing if it is one."""
     small, large = inner.problem.family(inner.model), outer.problem.family(outer.model)
-    if small.name not in (large.name, large.limit):
+    if small.name not in (large.name, large.limit, large.special_case):
         return f"{small.name} is not a special case of {large.name}"
+    if not has_same_hurdle(inner.model, outer.model):
+        return "only one of them has hurdle()"
     hosts = {each.name: each for each in outer.problem.predictors(outer.model)}
     for own in inner.problem.predictors(inner.model):
         if own.name not in hosts:
@@ -46,6 +48,11 @@ def has_nested_residuals(inner: Posed, outer: Posed) -> bool:
         np.array_equal(one.codes, other.codes) and np.array_equal(one.subjects.codes, other.subjects.codes)
     )
     return alike and other.structure(host.structure).contains(one.structure(own.structure))
+
+
+def has_same_hurdle(first: Model, second: Model) -> bool:
+    """No value of a hurdle's parameters gives the model without it."""
+    return first.formula.has("hurdle") == second.formula.has("hurdle")
 
 
 def has_nested_effects(inner: Posed, outer: Posed) -> bool:

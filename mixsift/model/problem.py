@@ -42,7 +42,8 @@ class Problem:
     ) -> None:
         name, variables = design.formula.response, design.variables
         self.design, self.search, self.correlated_logits = design, search, bool(correlated_logits)
-        self.response = Response(name, variables[name], design.precisions, variables.positions, event, reference)
+        choices = event, reference, design.formula.has("hurdle")
+        self.response = Response(name, variables[name], design.precisions, variables.positions, *choices)
         family = "gaussian" if design.formula.of_residuals and family in _AUTOMATIC else family
         self.families: dict[str, Family] = bind(family, self.response, search=search)
         first = next(iter(self.families.values()))
@@ -57,6 +58,7 @@ class Problem:
         self.widest = [model for name in self.families for model in self.models_of(name, formulas or [design.formula])]
         """The models that all others are nested in: the fullest of each family, or each of the listed `formulas`."""
         for model in self.widest:
+            self.family(model).require_parts()
             self._check_random_part(model)
         if not search and (
             lacking := [part.name for part in design.formula.parts if part.name not in first.sub_models]
@@ -103,6 +105,11 @@ class Problem:
         return any(
             each.size * len(group(each.group).levels) >= self.design.n for each in blocks if not each.covariance.is_free
         )
+
+    @property
+    def needed_terms(self) -> list[str]:
+        """What every candidate must have for its family to give the response, as entries of `keep`."""
+        return sorted({f"{part}(1)" for family in self.families.values() for part in family.needs})
 
     @property
     def features(self) -> set[str]:

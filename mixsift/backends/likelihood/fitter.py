@@ -206,7 +206,7 @@ class LikelihoodFitter(Fitter):
         settled &= anchor.is_regular
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
         flagged = (surface.on_boundary & (x == 0)).any(axis=1) | bool(anchor.separated)
-        flagged |= bool(surface.family.parts) or not surface.structure.is_free
+        flagged |= surface.family.has_limits or not surface.structure.is_free
         terms = [("", term) for term in surface.model.formula.fixed if term in anchor.separated]
         status, separation = ("separated", [separation_note(terms)]) if terms else ("singular", [])
         for index in np.flatnonzero(settled & flagged):

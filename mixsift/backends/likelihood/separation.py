@@ -4,6 +4,7 @@ import numpy as np
 
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.surface import Optimum
+from mixsift.formulas.terms import OF_ZEROS
 
 _FLAT = 0.02
 """At a separated limit the curvature along the move is about the likelihood left to gain: far below this."""
@@ -15,7 +16,9 @@ _DECIDED = 2.0
 def unbounded_directions(surface: RowSurface, optimum: Optimum) -> np.ndarray | None:
     """The moves of separation or else, in a sub-model, those along which it has run to a limit."""
     found = separating_directions(surface, optimum)
-    own = np.flatnonzero(surface.free[: surface.n_beta] & (surface.coefficients[:, 1] >= len(surface.family.logits)))
+    # A sub-model of zeros can also take from the mean all the rows that would fix one of its coefficients.
+    first = 0 if set(OF_ZEROS) & set(surface.family.parts) else len(surface.family.logits)
+    own = np.flatnonzero(surface.free[: surface.n_beta] & (surface.coefficients[:, 1] >= first))
     if found is not None or not len(own) or not optimum.converged:
         return found
     curvatures, axes = np.linalg.eigh(optimum.hessian[np.ix_(own, own)])

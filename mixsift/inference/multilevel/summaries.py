@@ -83,7 +83,7 @@ def variance_explained(fit: Fitted) -> pd.DataFrame:
     _require_groups(fit, "variance_explained")
     _require_plain_residuals(fit, "variance_explained")
     bars = tuple(dict.fromkeys(Bar((INTERCEPT,), bar.group) for bar in fit.model.formula.bars if not bar.part))
-    empty = related(fit, fit.model.formula._replace(fixed=(INTERCEPT,), bars=bars, parts=()))
+    empty = related(fit, fit.model.formula.with_bare_parts()._replace(fixed=(INTERCEPT,), bars=bars))
     return explained(fit.problem, empty, (fit.model, fit.estimate))
 
 
@@ -128,7 +128,10 @@ def _single_level_r2(fit: Fitted) -> dict[str, float]:
         left = float(weights @ (normal.values - matrix.eta(fit.estimate.coef)[0]) ** 2 / total)
         freedom = (n - formula.has_intercept) / (n - len(fit.estimate.coef))
         return {"r2": 1 - left, "adjusted": 1 - left * freedom, "cox_snell": 1 - left}
-    empty, n = related(fit, formula.within(())._replace(fixed=(INTERCEPT,)))[1].loglik, float(family.observations.sum())
+    empty, n = (
+        related(fit, formula.with_bare_parts()._replace(fixed=(INTERCEPT,)))[1].loglik,
+        float(family.observations.sum()),
+    )
     found = {"cox_snell": float(-np.expm1(-2 * (fit.loglik - empty) / n))}
     if family.gives_probabilities:  # The constants count the orders in which a row's trials could have come.
         empty -= float(family.constants().sum())

@@ -58,8 +58,8 @@ def quantile_residuals(family: Family, given: LeftOut, extra: np.ndarray, rng: n
             family.tails(given.eta, extra),
             np.exp(family.log_density(given.eta, extra) / family.frequencies),
         )
-    if family.discrete:
-        share = rng.random(len(below))
+    if family.has_mass.any():
+        share, at = rng.random(len(below)), np.where(family.has_mass, at, 0)
         below, above = below + share * at, above + (1 - share) * at
     size = ndtri(np.clip(np.minimum(below, above), np.finfo(float).tiny, 0.5))
     return np.where(below < above, size, -size)

@@ -10,7 +10,7 @@ from mixsift.errors import MixsiftError
 from mixsift.formulas.space import Space
 from mixsift.formulas.terms import Formula
 from mixsift.model.estimate import Estimate, Score
-from mixsift.model.nesting import Posed, has_nested_effects
+from mixsift.model.nesting import Posed, has_nested_effects, has_same_hurdle
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 from mixsift.selection.execution.scoring import Scorer
@@ -167,7 +167,7 @@ def nested_among(problem: Problem, models: Sequence[Model]) -> Pairs:
             inner, outer = (Posed(problem, models[at]) for at in (low, high))
             alike = inner.model.family in (outer.model.family, problem.families[outer.model.family].limit)
             known[key] = alike and kinds[low][1] == kinds[high][1] and has_nested_effects(inner, outer)
-        return low != high and known[key]
+        return low != high and known[key] and has_same_hurdle(models[low], models[high])
 
     pairs = [
         (high, low)

@@ -15,7 +15,7 @@ from mixsift.criteria import criterion_of
 from mixsift.formulas.space import Space
 from mixsift.formulas.subsets import bits
 from mixsift.model.estimate import Score
-from mixsift.model.nesting import Posed, has_nested_effects
+from mixsift.model.nesting import Posed, has_nested_effects, has_same_hurdle
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 from mixsift.selection.execution.scoring import Scorer
@@ -111,13 +111,13 @@ class _Search:
         space, subsets = self.spaces[family], self.subsets
         structures = space.structures
         roots = [_Root(family, index) for index in range(len(structures))]
-        sizes = [self.problem.n_params(self._model(root, 0)) for root in roots]
+        sizes = [self.problem.n_params(self._emptiest(root)) for root in roots]
         widest = roots[sizes.index(max(sizes))]
         optional = 0
         for structure in structures:
             optional |= structure.free
         items = list(bits(optional))
-        tops = [space.everything & ~subsets.needed_by[item] for item in items]
+        tops = [structures[widest.structure].top & ~subsets.needed_by[item] for item in items]
         harm = dict(zip(items, self._fit([(widest, top) for top in tops], remember=True), strict=True))
         self.order[family] = sorted(items, key=lambda item: -harm[item])
         path = [structures[widest.structure].required]
@@ -133,9 +133,9 @@ class _Search:
                 for root in level
                 if self._bound(root, structures[root.structure].required, floors[root.structure]) <= self.threshold
             ]
-            deviances = self._fit([(root, space.everything) for root in hopeful], remember=True)
+            deviances = self._fit([(root, structures[root.structure].top) for root in hopeful], remember=True)
             for root, deviance in zip(hopeful, deviances, strict=True):
-                _, required, free = structures[root.structure]
+                _, required, free, _ = structures[root.structure]
                 floors[root.structure] = max(floors[root.structure], deviance)
                 self.without[root] = harm if self._covers(widest, root) else {}
                 self._push(root, required, free, floors[root.structure], fitted=False)
@@ -144,7 +144,12 @@ class _Search:
                     floors[inner] = max(floors[inner], floors[root.structure])
 
     def _covers(self, outer: _Root, inner: _Root) -> bool:
-        return has_nested_effects(*(Posed(self.problem, self._model(root, 0)) for root in (inner, outer)))
+        small, large = (Posed(self.problem, self._emptiest(root)) for root in (inner, outer))
+        return has_same_hurdle(small.model, large.model) and has_nested_effects(small, large)
+
+    def _emptiest(self, root: _Root) -> Model:
+        space = self.spaces[root.family]
+        return self._model(root, space.structures[root.structure].required & space.hurdle)
 
     def _branch(self, node: _Node) -> None:
         root, chosen, free, deviance = node[1:5]
@@ -191,7 +196,7 @@ class _Search:
                 )
             )
             deviances[root, mask] = -2 * score.loglik if score and bounds else -math.inf
-            _, required, free = self.spaces[root.family].structures[root.structure]
+            _, required, free, _ = self.spaces[root.family].structures[root.structure]
             if score and mask & ~free == required and self.subsets.allows(mask):
                 self._keep(model, score)
         if remember:
