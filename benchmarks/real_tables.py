@@ -133,7 +133,7 @@ def findings(analysis, announce):
         fitted = ranking.table[ranking.table.status != "failed"]
         for row in {0, fitted.n_params.idxmax()}:
             listed, points = fitted.loc[row], ranking[row].estimate.points
-            options = {"backend": ms.Quadrature(points) if points > 1 else "laplace", "reml": False}
+            options = {"backend": ms.Quadrature(points) if points else "propagation", "reml": False}
             lone = ms.fit(listed.formula, ranking.problem.design.frame, listed.family, **options)
             if abs(lone.loglik - listed.loglik) > 2e-3:
                 yield "row differs from its lone fit", f"{listed.formula}, by {lone.loglik - listed.loglik:.4f}"

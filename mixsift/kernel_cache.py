@@ -67,6 +67,7 @@ class KernelCache(caching.NullCache):
 
 @functools.cache
 def _source_digest(file: Path) -> bytes:
-    """Of the files in a kernel's folder, and of the others whose kernels it may call."""
-    sources = (each.read_bytes() for each in (*_SHARED_SOURCES, *sorted(file.parent.glob("*.py"))))
+    """Of the files in a kernel's folder or in `kernels` around it, and of the others whose kernels it may call."""
+    own = [file.parent, *(each for each in file.parents[1:2] if each.name == "kernels")]
+    sources = (each.read_bytes() for each in (*_SHARED_SOURCES, *sorted(f for at in own for f in at.glob("*.py"))))
     return hashlib.sha256(b"".join(sources)).digest()

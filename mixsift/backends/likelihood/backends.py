@@ -1,4 +1,4 @@
-"""The backends that users name: Laplace, quadrature, and the automatic choice between them."""
+"""The backends that users name: Laplace, quadrature, propagation, and the automatic choice among them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from mixsift.backends.likelihood.fitter import LikelihoodFitter
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.protocol import Backend, Fitter
 from mixsift.errors import MixsiftError
+from mixsift.model.estimate import PROPAGATED
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 
@@ -36,11 +37,11 @@ class Quadrature:
         laplace = LikelihoodFitter(Workbench(problem))
         if laplace.is_exact:
             return laplace
-        groups, size = problem.design.formula.groups, accuracy.dimensions(problem)
-        if len(groups) > 1:
+        size = accuracy.dimensions(problem)
+        if not accuracy.has_grid(laplace):
             raise MixsiftError(
-                f"Quadrature serves one grouping factor, and this formula has {len(groups)}. "
-                "Use backend='laplace' or backend='pymc'."
+                "Quadrature serves one grouping factor or nested ones, and this formula has crossed ones. "
+                "Use backend='propagation', 'laplace' or 'pymc'."
             )
         points = int(self.points or accuracy.FEWEST_POINTS)
         if points**size > limits.QUADRATURE_NODES:
@@ -48,14 +49,30 @@ class Quadrature:
             raise MixsiftError(
                 f"Quadrature with {points} points in {size} dimensions has {points**size:,} nodes; the limit is "
                 f"{limits.QUADRATURE_NODES:,}. Use {f'at most {most} points, ' * (most > 1)}fewer random effects, "
-                "backend='laplace' or backend='pymc'."
+                "or backend='propagation', 'laplace' or 'pymc'."
             )
-        return LikelihoodFitter(laplace.bench, int(self.points or accuracy.enough_points(laplace, problem.widest)))
+        return LikelihoodFitter(laplace.bench, int(self.points or accuracy.enough_points(laplace, problem.widest)[0]))
+
+
+@dataclass(frozen=True)
+class Propagation:
+    """Expectation propagation: much closer than Laplace where groups are small, for any random structure."""
+
+    def prepare(self, problem: Problem) -> Fitter:
+        fitter = LikelihoodFitter(Workbench(problem), PROPAGATED)
+        if fitter.is_exact:
+            return LikelihoodFitter(fitter.bench)
+        if not accuracy.can_propagate(problem):
+            raise MixsiftError(
+                f"Expectation propagation serves random effects in at most {limits.PROPAGATED_LOGITS} linear "
+                "predictors, such as the logits of a nominal response. Use backend='auto'."
+            )
+        return fitter
 
 
 @dataclass(frozen=True)
 class Automatic:
-    """Laplace, unless quadrature is possible and would change the answer."""
+    """Laplace, unless quadrature or expectation propagation would change the answer."""
 
     def prepare(self, problem: Problem) -> Fitter:
         return _Probing(Workbench(problem))
@@ -63,8 +80,5 @@ class Automatic:
 
 class _Probing(LikelihoodFitter):
     def review(self, leaders: Sequence[Model]) -> Backend | None:
-        if self.is_exact or not accuracy.can_probe(self.problem):
-            return None
-        if not accuracy.quadrature_matters(self, self.problem.widest, leaders):
-            return None
-        return Quadrature(accuracy.enough_points(self, list(dict.fromkeys([*self.problem.widest, *leaders[:1]]))))
+        points = 1 if self.is_exact else accuracy.chosen_points(self, leaders)
+        return None if points == 1 else Propagation() if points == PROPAGATED else Quadrature(points)

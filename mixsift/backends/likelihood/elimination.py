@@ -74,7 +74,7 @@ def _elimination_ranks(
     """When each group is eliminated: larger factors first, so children go before their parents.
 
     Crossed factors after the largest fill in. When they are many and loosely linked, as with pupils
-    and teachers, METIS orders them by nested dissection so that most of the factor stays sparse.
+    and teachers, they are ordered by minimum degree so that most of the factor stays sparse.
     """
     ranked = sorted(range(len(levels)), key=lambda factor: -levels[factor])
     between = {key: ends for key, ends in cells.items() if key[0] != key[1]}
@@ -95,7 +95,7 @@ def _elimination_ranks(
         limits.require_memory(20 * min(float((degree[largest] ** 2).sum()), len(rest) ** 2), what)
         graph = sparse.csr_array(through.T @ through + among + among.T)
         if graph.nnz < _DENSE_SHARE * len(rest) ** 2:
-            rest = rest[_nested_dissection(graph)]
+            rest = rest[_minimum_degree(graph)]
     return np.argsort(np.r_[largest, rest])
 
 
@@ -103,7 +103,7 @@ def _separator_estimate(through: sparse.csr_array) -> int:
     """Half of the narrowest cut through the middle of the levels, found by breadth-first search.
 
     Where everything is linked to everything within a few steps, no ordering avoids a dense block of
-    about this size, and the search finds that out in a fraction of the time that METIS would take.
+    about this size, and the search finds that out in a fraction of the time that ordering would take.
     """
     reached = np.zeros(through.shape[1], bool)
     frontier = np.arange(len(reached)) == np.argmax(np.bincount(through.indices, minlength=len(reached)))
@@ -115,15 +115,13 @@ def _separator_estimate(through: sparse.csr_array) -> int:
     return 0
 
 
-def _nested_dissection(graph: sparse.csr_array) -> np.ndarray:
-    import pymetis
+def _minimum_degree(graph: sparse.csr_array) -> np.ndarray:
+    """SuperLU's multiple minimum degree order. SciPy offers it only with a factorisation, so all fill is dropped."""
+    from scipy.sparse.linalg import spilu
 
-    graph.setdiag(False)
-    graph.eliminate_zeros()
-    if not graph.nnz:
-        return np.arange(graph.shape[0])
-    order, _ = pymetis.nested_dissection(pymetis.CSRAdjacency(graph.indptr, graph.indices))
-    return np.asarray(order)
+    size = graph.shape[0]
+    dominant = sparse.csc_array(graph.astype(float) + size * sparse.eye_array(size))
+    return np.argsort(spilu(dominant, 1, 1, permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True}).perm_c)
 
 
 def _head(lower: sparse.csc_array, what: str) -> tuple[np.ndarray, np.ndarray]:

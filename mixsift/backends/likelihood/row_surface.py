@@ -1,4 +1,4 @@
-"""The surface of a family with a row kernel, by Laplace or by quadrature. x is β, then φ, then θ."""
+"""The surface of a family with a row kernel, by Laplace or a finer integral. x is β, then φ, then θ."""
 
 from functools import cached_property
 from typing import Any, Self
@@ -6,14 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from mixsift import limits
-from mixsift.backends.gauss_hermite import product_rule
+from mixsift.backends.likelihood.integrals import integrating
 from mixsift.backends.likelihood.kernels import laplace
-from mixsift.backends.likelihood.kernels.quadrature import Quadrature
 from mixsift.backends.likelihood.surface import Optimum, Surface
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.notes import EXACT_FIT, NOT_CONVERGED
 from mixsift.errors import MixsiftError
-from mixsift.model.estimate import Estimate
+from mixsift.model.estimate import PROPAGATED, Estimate
 from mixsift.model.predictor import Model
 
 _MANY_PARAMETERS = 40
@@ -55,38 +54,18 @@ class RowSurface(Surface):
         rows, system = structure.workspace()
         scratch = np.zeros((8, structure.vector_size)), np.zeros((3, structure.cross_size)), np.zeros(1, bool)
         work = laplace.Work(*(np.empty((height, n)) for height in heights))
-        self.kernel = self.laplace = laplace.Laplace(data, work, rows, structure.effects, system, *scratch)
-        if points > 1:
-            self.kernel, self.points = self._quadrature(points), points
+        self.laplace = laplace.Laplace(data, work, rows, structure.effects, system, *scratch)
+        self.kernel, self.points = integrating(self.laplace, structure, points), points
 
     @property
     def constant(self) -> float:
         return self._constant
 
     def with_points(self, points: int) -> Self:
-        """The same model by quadrature, or by Laplace for one point. It shares our scratch arrays."""
+        """The same model by another integral, as `Estimate.points` names it. It shares our scratch arrays."""
         other = self.within(self.model, self.active)
-        other.kernel, other.points = self._quadrature(points), points
+        other.kernel, other.points = integrating(self.laplace, self.structure, points), points
         return other
-
-    def _quadrature(self, points: int) -> laplace.Laplace | Quadrature:
-        size, structure = len(self.structure.effects.pairs), self.structure
-        if points == 1 or not size:
-            return self.laplace
-        logits, out, (groups,) = self.family.n_curved, self.laplace.work.derivatives, structure.levels
-        height = 1 + logits + logits * (logits + 1) // 2
-        averaged = np.array(
-            [*range(1, 1 + logits), *range(len(out) - height * len(self.family.slots), len(out), height)]
-        )
-        shapes = [
-            out.shape,
-            (len(averaged), out.shape[1]),
-            (5, size * groups),
-            (3, groups),
-            (structure.n_entries, groups),
-        ]
-        shapes.append((2, size, size * groups))
-        return Quadrature(self.laplace, *product_rule(points, size), averaged, *map(np.empty, shapes))
 
     def start(self) -> np.ndarray:
         eta, phi = self.family.start()
@@ -116,6 +95,8 @@ class RowSurface(Surface):
 
     def forget(self) -> None:
         self.laplace.warm[0] = False
+        if self.points == PROPAGATED and self.structure.n_factors:
+            self.kernel.warm[0] = False
 
     def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
         if len(x) < _MANY_PARAMETERS and (self.structure.n_theta or self.n_phi or self.family.parts):
@@ -170,7 +151,7 @@ class RowSurface(Surface):
         return saturated, bool(saturated.any() and np.median(variances[saturated]) > _HOPELESS_SD**2)
 
     def require_optimum(self, optimum: Optimum) -> None:
-        if (self.points == 1 or not optimum.converged) and self.runs_away(optimum.x):
+        if (self.points <= 1 or not optimum.converged) and self.runs_away(optimum.x):
             raise MixsiftError(
                 "The random effects predict nearly every outcome, so their variance grows beyond where the likelihood "
                 "can be approximated. Fit a simpler model, or use backend='pymc'."

@@ -1,0 +1,79 @@
+"""The integrals that improve on Laplace: nested quadrature and expectation propagation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import log_expit, logsumexp
+
+import mixsift as ms
+from mixsift.backends.likelihood.row_surface import RowSurface
+from mixsift.backends.likelihood.workbench import Workbench
+from mixsift.model.estimate import PROPAGATED
+
+pytestmark = pytest.mark.slow
+NESTED = "y ~ x + (1 | town) + (1 | person)"
+
+
+def people(count=150):
+    """Simulated: three rows a person, people within towns, and items crossed with both."""
+    rng = np.random.default_rng(3)
+    person = np.arange(3 * count) // 3
+    town, item, x = person // 5, rng.integers(12, size=len(person)), rng.normal(size=len(person))
+    eta = 0.6 * x + 2 * rng.normal(size=count)[person] + rng.normal(size=count)[town] + 0.6 * rng.normal(size=12)[item]
+    latent = eta + rng.logistic(size=len(x))
+    columns = {"y": (latent > 0) * 1, "grade": np.searchsorted([-1, 1], latent), "x": x}
+    return pd.DataFrame(columns | {"person": person, "town": town, "item": item})
+
+
+def on_a_fixed_grid(fit, data):
+    z = np.linspace(-7, 7, 71)
+    log_weights = -0.5 * z**2 - logsumexp(-0.5 * z**2)
+    town, person = (fit.random_sd.filter(like=name).iloc[0] * z for name in ("town", "person"))
+    eta = (fit.coef.iloc[0] + fit.coef["x"] * data.x.to_numpy())[:, None, None] + town[:, None] + person
+    rows = log_expit(eta * (2 * data.y.to_numpy() - 1)[:, None, None])
+    by_person = logsumexp(rows.reshape(-1, 3, 71, 71).sum(axis=1) + log_weights, axis=2)
+    return logsumexp(by_person.reshape(-1, 5, 71).sum(axis=1) + log_weights, axis=1).sum()
+
+
+def test_the_default_integrates_nested_factors():
+    data = people()
+    fit = ms.fit(NESTED, data)
+    assert "quadrature" in fit.method
+    assert fit.loglik == pytest.approx(on_a_fixed_grid(fit, data), abs=0.03)
+    fine = ms.fit(NESTED, data, backend=ms.Quadrature(25))
+    assert fine.loglik == pytest.approx(on_a_fixed_grid(fine, data), abs=1e-4)
+
+
+def test_propagation_removes_most_of_the_error_of_laplace():
+    exact, near, far = (
+        ms.fit(NESTED, people(), backend=each) for each in (ms.Quadrature(15), "propagation", "laplace")
+    )
+    assert abs(near.loglik - exact.loglik) < 0.25 * abs(far.loglik - exact.loglik)
+    assert near.random_sd.to_numpy() == pytest.approx(exact.random_sd.to_numpy(), rel=0.06)
+
+
+@pytest.mark.parametrize("points", [3, PROPAGATED])
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("grade ~ x + (1 + x | town) + (1 | person)", "ordinal"),
+        ("grade ~ x + (1 | town) + (1 | person)", "multinomial"),
+    ],
+)
+def test_gradients_are_those_of_the_objective(formula, family, points):
+    fit = ms.fit(formula, people(40), family, backend="laplace")
+    surface = RowSurface(Workbench(fit.problem), fit.model, points)
+    x = surface.start() + 0.1
+    steps = 1e-4 * np.eye(len(x))
+    differences = (surface.evaluate(x + steps)[0] - surface.evaluate(x - steps)[0]) / 2e-4
+    assert surface.evaluate([x])[1][0] == pytest.approx(differences, abs=2e-5)
+
+
+def test_a_crossed_search_is_corrected_and_its_rows_are_their_lone_fits(tmp_path):
+    data = people()
+    ranking = ms.select("y ~ x + (1 | person) + (1 | item)", data, n_jobs=1)
+    assert "propagation" in ranking.best.method
+    for formula, loglik in zip(ranking.table.formula, ranking.table.loglik, strict=True):
+        assert ms.fit(formula, data, backend=ranking.best.backend).loglik == pytest.approx(loglik, abs=1e-4)
+    ranking.best.save(tmp_path / "fit")
+    assert ms.load(tmp_path / "fit").confint().equals(ranking.best.confint())
