@@ -7,17 +7,18 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from mixsift.api.toolkit import TOOLKIT
-from mixsift.arguments import whole_number
+from mixsift.arguments import one_of, whole_number
 from mixsift.backends.protocol import Backend
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError
 from mixsift.formulas.design import Design
 from mixsift.formulas.parser import parse, union
 from mixsift.formulas.space import Shape, Space
-from mixsift.formulas.terms import Formula, Term
+from mixsift.formulas.terms import Formula, Term, term_name
 from mixsift.formulas.variables import Functions
 from mixsift.model.problem import Problem
 from mixsift.results.selection import Selection
+from mixsift.selection.conclusions.contest import SELECTIONS
 from mixsift.selection.execution.checkpoint import claim
 from mixsift.selection.execution.scoring import Resources
 from mixsift.selection.knots import with_knots
@@ -33,9 +34,11 @@ def select(
     backend: str | Backend = "auto",
     criterion: str | None = None,
     weights: Any = None,
+    reml: bool = False,
     keep: Iterable[str] = (),
     top: int | None = None,
     screen: int | None = None,
+    selection: str = "adjust",
     n_jobs: int | None = None,
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -61,9 +64,11 @@ def select(
         backend: As in `fit`.
         criterion: `aic` (the default), `aicc`, `bic` or `hqic`; with PyMC, `loo` or `waic`.
         weights: As in `fit`.
+        reml: Whether to rank gaussian models by REML. All must then have the same fixed terms, as `keep` ensures.
         keep: Fixed or random terms that every candidate has.
         top: Find only this many best candidates, by pruning. They are the exhaustive search's best.
         screen: With PyMC, sample only this many candidates: the best by AIC.
+        selection: `adjust` makes the winner's p-values and intervals allow for the search; `ignore` leaves them plain.
         n_jobs: The number of threads; by default one for each core.
         executor: A Dask `Client` or a `concurrent.futures` executor to fit on instead.
         checkpoint: A file that records scores as they come, from which a killed search resumes.
@@ -79,6 +84,7 @@ def select(
         event: As in `fit`.
         functions: As in `fit`.
     """
+    one_of("selection", selection, SELECTIONS)
     top = None if top is None else whole_number("top", top, 1)
     if time_limit is not None and not time_limit > 0:
         raise MixsiftError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
@@ -87,12 +93,26 @@ def select(
     own = functions or ()
     listed = _listed(formula, frame.columns, shape, own) if isinstance(formula, list | tuple) else []
     design = Design(union(listed) if listed else parse(formula, frame.columns, own=own), frame, weights, functions)  # type: ignore[arg-type]
-    options = {"correlated_logits": correlated_logits, "event": event, "reference": reference}
+    options = {"correlated_logits": correlated_logits, "event": event, "reference": reference, "reml": bool(reml)}
     problem = with_knots(Problem(design, family, search=True, formulas=listed, **options), TOOLKIT.exact)
-    space = problem.formulas or Space(problem.design.formula, shape)
+    space = problem.formulas or Space(problem.design.formula, shape.keeping(problem.needed_terms))
+    if reml:
+        _require_one_mean(problem, space)
     plan = Plan(space, _for_search(TOOLKIT.resolve(backend), problem, space, screen), criterion, top, TOOLKIT)
     claim(checkpoint, problem, plan)
-    return Selection.of(run(problem, plan, resources))
+    ranking = Selection.of(run(problem, plan, resources))
+    if selection == "ignore":
+        ranking.contest = None
+    return ranking
+
+
+def _require_one_mean(problem: Problem, space: Sequence[Formula]) -> None:
+    varying = [term_name(term) for term in _searched_terms(space)]
+    if varying or len({each.has_intercept for each in problem.formulas}) > 1 or len(problem.families) > 1:
+        remedy = f"Add keep={varying}" if varying and isinstance(space, Space) else "Make them alike"
+        raise MixsiftError(
+            f"REML compares only models with the same fixed terms and family. {remedy}, or leave reml= out to use ML."
+        )
 
 
 def _for_search(backend: Backend, problem: Problem, space: Sequence[Formula], screen: int | None) -> Backend:
@@ -126,7 +146,7 @@ def _listed(texts: Sequence[Any], columns: Iterable[object], shape: Shape, own: 
     formulas = [parse(str(text), columns, order, own) for text in texts]
     return list(
         {
-            (frozenset(each.bars), *((name, *map(frozenset, rest)) for name, *rest in each.mean_and_parts)): each
+            (frozenset(each.covariances), *((name, *map(frozenset, rest)) for name, *rest in each.mean_and_parts)): each
             for each in reversed(formulas)
         }.values()
     )[::-1]

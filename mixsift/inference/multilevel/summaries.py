@@ -48,6 +48,7 @@ def icc(fit: Fitted) -> pd.DataFrame:
     binomial response with trials these are about a row's proportion, and `per_trial` about one trial.
     """
     _require_groups(fit, "icc")
+    _require_plain_residuals(fit, "icc")
     rows, family = {}, fit.likelihood
     for prefix, part, residual in _variances(fit):
         among = sum(part.groups.values(), 0.0)
@@ -66,6 +67,7 @@ def r2(fit: Fitted) -> pd.Series:
 
     A single-level gaussian model has `r2`, `adjusted` and `cox_snell`.
     """
+    _require_plain_residuals(fit, "r2")
     if not has_groups(fit):
         return pd.Series(_single_level_r2(fit), name="r2")
     found: dict[str, float] = {}
@@ -79,8 +81,9 @@ def r2(fit: Fitted) -> pd.Series:
 def variance_explained(fit: Fitted) -> pd.DataFrame:
     """How much of each level's variance in the empty model the predictors explain, by two definitions."""
     _require_groups(fit, "variance_explained")
+    _require_plain_residuals(fit, "variance_explained")
     bars = tuple(dict.fromkeys(Bar((INTERCEPT,), bar.group) for bar in fit.model.formula.bars if not bar.part))
-    empty = related(fit, fit.model.formula._replace(fixed=(INTERCEPT,), bars=bars, parts=()))
+    empty = related(fit, fit.model.formula.with_bare_parts()._replace(fixed=(INTERCEPT,), bars=bars))
     return explained(fit.problem, empty, (fit.model, fit.estimate))
 
 
@@ -96,6 +99,14 @@ def _trials(family: Family) -> float:
 def _require_groups(fit: Fitted, method: str) -> None:
     if not (fit.model.formula.bars if method == "ranef" else has_groups(fit)):
         raise MixsiftError(f"{method}() needs a random term, and {fit.formula} has none.")
+
+
+def _require_plain_residuals(fit: Fitted, method: str) -> None:
+    if fit.model.formula.of_residuals:
+        raise MixsiftError(
+            f"{method}() needs independent residuals with one variance, which repeated() and se() replace. "
+            "Use variance_components()."
+        )
 
 
 def _variances(fit: Fitted) -> list[tuple[str, Partition, float]]:
@@ -117,7 +128,10 @@ def _single_level_r2(fit: Fitted) -> dict[str, float]:
         left = float(weights @ (normal.values - matrix.eta(fit.estimate.coef)[0]) ** 2 / total)
         freedom = (n - formula.has_intercept) / (n - len(fit.estimate.coef))
         return {"r2": 1 - left, "adjusted": 1 - left * freedom, "cox_snell": 1 - left}
-    empty, n = related(fit, formula.within(())._replace(fixed=(INTERCEPT,)))[1].loglik, float(family.observations.sum())
+    empty, n = (
+        related(fit, formula.with_bare_parts()._replace(fixed=(INTERCEPT,)))[1].loglik,
+        float(family.observations.sum()),
+    )
     found = {"cox_snell": float(-np.expm1(-2 * (fit.loglik - empty) / n))}
     if family.gives_probabilities:  # The constants count the orders in which a row's trials could have come.
         empty -= float(family.constants().sum())
