@@ -74,6 +74,6 @@ def test_a_crossed_search_is_corrected_and_its_rows_are_their_lone_fits(tmp_path
     ranking = ms.select("y ~ x + (1 | person) + (1 | item)", data, n_jobs=1)
     assert "propagation" in ranking.best.method
     for formula, loglik in zip(ranking.table.formula, ranking.table.loglik, strict=True):
-        assert ms.fit(formula, data, backend=ranking.best.backend).loglik == pytest.approx(loglik, abs=1e-4)
+        assert ms.fit(formula, data, backend="propagation").loglik == pytest.approx(loglik, abs=1e-4)
     ranking.best.save(tmp_path / "fit")
     assert ms.load(tmp_path / "fit").confint().equals(ranking.best.confint())

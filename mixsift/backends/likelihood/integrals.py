@@ -28,6 +28,10 @@ def integrating(laplace: Laplace, structure: Structure, points: int) -> Any:
     return (_quadrature if structure.n_factors == 1 else _nested)(laplace, structure, points)
 
 
+def _empty(*shapes: Any) -> list[np.ndarray]:
+    return [np.empty(shape) for shape in shapes]
+
+
 def _first_derivatives(laplace: Laplace) -> np.ndarray:
     """Their rows in the family's `out`."""
     curved, end = laplace.data.n_curved, len(laplace.work.derivatives)
@@ -39,7 +43,7 @@ def _quadrature(laplace: Laplace, structure: Structure, points: int) -> Quadratu
     size, (groups,), averaged = len(structure.factor_of), structure.levels, _first_derivatives(laplace)
     out = laplace.work.derivatives.shape
     shapes = out, (len(averaged), out[1]), (5, size * groups), (3, groups), (structure.n_entries, groups)
-    scratch = map(np.empty, (*shapes, (2, size, size * groups)))
+    scratch = _empty(*shapes, (2, size, size * groups))
     return Quadrature(laplace, *product_rule(points, size), averaged, *scratch)
 
 
@@ -50,14 +54,13 @@ def _nested(laplace: Laplace, structure: Structure, points: int) -> Nested:
     by_effect = [(size, height, n) for height in (chain.first_mean[-1], channels, curved)]
     limits.require_memory(8.0 * np.prod(by_effect, axis=1).sum(), f"Nested quadrature on {n:,} rows")
     shapes = laplace.work.derivatives.shape, *by_effect, (3, n), (5, structure.vector_size), structure.cross_size
-    return Nested(
-        laplace, chain, nodes.ravel(), log_weights, averaged, *map(np.empty, shapes), np.zeros(size, np.int64)
-    )
+    scratch = [*_empty(*shapes), np.zeros(size, np.int64)]
+    return Nested(laplace, chain, nodes.ravel(), log_weights, averaged, *scratch)
 
 
 def _chain(structure: Structure, n_averaged: int, curved: int) -> Chain:
     effects, rows, groups = structure.effects, structure.rows(), np.diff(structure.effects.start)
-    order = np.lexsort((structure.factor_of, -groups))
+    order = np.lexsort(np.array([structure.factor_of, -groups]))
     pairs, above = effects.pairs[np.ix_(order, order)], np.empty(structure.cross_size, np.int64)
     for i, j in zip(*np.tril_indices(len(order)), strict=True):
         above[pairs[i, j, AT] :][: groups[order[j]]] = structure.cell_ends[pairs[i, j, PARTITION]][1][1]
@@ -72,7 +75,7 @@ def _propagation(laplace: Laplace) -> Propagation:
     heights = curved + packed, curved, packed, curved + packed
     shapes = *((height, n) for height in heights), (2, curved, n), laplace.work.derivatives.shape, (4, n)
     limits.require_memory(8.0 * sum(map(np.prod, shapes)), f"Expectation propagation on {n:,} rows")
-    return Propagation(laplace, _row_rules(curved), *map(np.empty, shapes), np.zeros(1, bool))
+    return Propagation(laplace, _row_rules(curved), *[*_empty(*shapes), np.zeros(1, bool)])
 
 
 @functools.cache
