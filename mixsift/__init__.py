@@ -19,6 +19,7 @@ _HOMES = {
     "Model": "model.predictor",
     "Problem": "model.problem",
     "ModelTable": "results.model_table",
+    "Propagation": "backends.likelihood.backends",
     "PyMC": "backends.bayes.backend",
     "Quadrature": "backends.likelihood.backends",
     "Score": "model.estimate",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from mixsift.api.searching import select as select
     from mixsift.backends.bayes.backend import PyMC as PyMC
     from mixsift.backends.likelihood.backends import Laplace as Laplace
+    from mixsift.backends.likelihood.backends import Propagation as Propagation
     from mixsift.backends.likelihood.backends import Quadrature as Quadrature
     from mixsift.backends.protocol import Backend as Backend
     from mixsift.backends.protocol import Fitter as Fitter

@@ -5,7 +5,7 @@ from typing import Any
 
 from mixsift.backends.bayes.backend import PyMC
 from mixsift.backends.bayes.estimate import PosteriorEstimate
-from mixsift.backends.likelihood.backends import Automatic, Laplace, Quadrature
+from mixsift.backends.likelihood.backends import Automatic, Laplace, Propagation, Quadrature
 from mixsift.backends.likelihood.engine import LikelihoodEngine
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.protocol import Backend, Engine
@@ -21,6 +21,7 @@ BACKENDS: dict[str, Callable[[], Backend]] = {
     "auto": Automatic,
     "laplace": Laplace,
     "quadrature": Quadrature,
+    "propagation": Propagation,
     "pymc": PyMC,
     "statsmodels": Statsmodels,
 }

@@ -104,7 +104,7 @@ CONCLUSIONS = Group(
 BACKEND = Group(
     "backend",
     [
-        _value("--backend", "NAME", "auto (default), laplace, quadrature, pymc or statsmodels"),
+        _value("--backend", "NAME", "auto (default), laplace, quadrature, propagation, pymc or statsmodels"),
         _value("--points", "N", "quadrature: points in each dimension", type=values.count),
         _value("--draws", "N", "pymc: draws in each chain", type=values.count),
         _value("--tune", "N", "pymc: tuning steps in each chain", type=values.count),

@@ -13,6 +13,9 @@ from mixsift.model.problem import Problem
 STATUSES = ("ok", "singular", "separated", "failed")
 """From best to worst. The worst that applies is a fit's status."""
 
+PROPAGATED = 0
+"""The `points` of a fit by expectation propagation, which has no grid over the effects."""
+
 
 class Score(NamedTuple):
     """All that a ranking needs of one candidate."""
@@ -52,7 +55,7 @@ class Estimate:
     separated: tuple[int, ...] = ()
     """The rows of `vcov` whose parameters have no finite estimate. They hold NaN."""
     points: int = 1
-    """The quadrature points behind `loglik`; 1 is Laplace."""
+    """The quadrature points behind `loglik`; 1 is Laplace, and `PROPAGATED` is expectation propagation."""
     columns: Mapping[str, Any] | None = None
     """As in `Score`."""
     residual: np.ndarray | None = field(default=None, kw_only=True)

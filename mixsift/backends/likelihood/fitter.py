@@ -25,10 +25,11 @@ from mixsift.backends.protocol import Fitter
 from mixsift.covariances.choice import COVARIANCES
 from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import SUB_MODELS, Term
-from mixsift.model.estimate import Estimate, Score
+from mixsift.model.estimate import PROPAGATED, Estimate, Score
 from mixsift.model.predictor import Model
 
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
+_APPROXIMATIONS = {1: "Laplace", PROPAGATED: "expectation propagation"}
 
 
 class _Anchor(NamedTuple):
@@ -54,7 +55,7 @@ class LikelihoodFitter(Fitter):
         self.is_exact = all(
             not each.formula.bars or self.problem.family(each).laplace_is_exact for each in self.problem.widest
         )
-        approximation = "Laplace" if points == 1 else f"adaptive Gauss-Hermite quadrature, {points} points"
+        approximation = _APPROXIMATIONS.get(points, f"adaptive Gauss-Hermite quadrature, {points} points")
         approximation = "Laplace, which is exact here" if self.is_exact else approximation
         self.method = f"{'REML' if self.problem.reml else 'ML'}; {approximation}"
         self.batch_size = self._batch_size()
@@ -70,7 +71,7 @@ class LikelihoodFitter(Fitter):
         design = self.problem.design
         if len(design.formula.groups) < 2 and all(self.problem.family(each).normal for each in self.problem.widest):
             return 256
-        return min(max(640_000 // (design.n * self.points**2), 8), 256)
+        return min(max(640_000 // (design.n * (self.points or 7) ** 2), 8), 256)
 
     def surface(self, model: Model) -> Surface:
         """The one place where the gaussian fast path is chosen."""

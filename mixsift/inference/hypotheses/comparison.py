@@ -9,6 +9,7 @@ import pandas as pd
 
 from mixsift.errors import MixsiftError
 from mixsift.inference.fitted import Fitted
+from mixsift.model.estimate import PROPAGATED
 from mixsift.model.nesting import Posed, why_not_nested
 
 _NO_GAIN = 1e-6
@@ -107,9 +108,10 @@ def _require_same_method(smaller: Fitted, larger: Fitted) -> None:
         )
     points = {fit.estimate.points for fit in (smaller, larger) if fit.model.formula.bars}
     if len(points) > 1:
+        finer = "'propagation'" if PROPAGATED in points else f"mixsift.Quadrature({max(points)})"
         raise MixsiftError(
             f"The fits use different approximations ({smaller.method}, and {larger.method}). "
-            f"Pass fit.refit(backend=mixsift.Quadrature({max(points)})) for each, or use backend='laplace' for each."
+            f"Pass fit.refit(backend={finer}) for each, or use backend='laplace' for each."
         )
 
 
