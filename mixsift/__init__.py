@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `mixsift --help` imports neither pandas nor numba.
 _HOMES = {
     "Backend": "backends.protocol",
+    "Checks": "results.checks",
     "CurveFit": "results.curve",
     "CurveSelection": "results.curve_selection",
     "Estimate": "model.estimate",
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from mixsift.model.estimate import Score as Score
     from mixsift.model.predictor import Model as Model
     from mixsift.model.problem import Problem as Problem
+    from mixsift.results.checks import Checks as Checks
     from mixsift.results.curve import CurveFit as CurveFit
     from mixsift.results.curve_selection import CurveSelection as CurveSelection
     from mixsift.results.fit import Fit as Fit

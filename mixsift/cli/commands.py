@@ -13,7 +13,7 @@ from mixsift.cli.inputs import Options, cluster, data_of, given, model_arguments
 from mixsift.cli.messages import with_flags
 from mixsift.cli.values import one_or_list
 from mixsift.data.checks import check_column
-from mixsift.data.frames import labels
+from mixsift.data.frames import column, labels
 from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.expressions import IMPLICIT, Expression
 from mixsift.report.document import Section, Table
@@ -37,7 +37,7 @@ def _select(options: Options) -> output.Outcome:
     data = data_of(options)
     with cluster(arguments.pop("executor", None)) as executor:
         ranking = ms.select(one_or_list(options["formula"]), data, executor=executor, **arguments)
-    return _conclude(ranking, options)
+    return _checked(_conclude(ranking, options), options, data)
 
 
 def _conclude(ranking: Any, options: Options) -> output.Outcome:
@@ -66,7 +66,21 @@ def _conclude(ranking: Any, options: Options) -> output.Outcome:
 
 def _fit(options: Options) -> output.Outcome:
     arguments = given(options, flags.MODEL) | model_arguments(options)
-    return outcome_of(ms.fit(options["formula"], data_of(options), **arguments), options)
+    data = data_of(options)
+    return _checked(outcome_of(ms.fit(options["formula"], data, **arguments), options), options, data)
+
+
+def _checked(outcome: output.Outcome, options: Options, data: pd.DataFrame | None = None) -> output.Outcome:
+    """The outcome with every check of its model, in place of the cheap ones, if a flag asks for them."""
+    if not given(options, flags.CHECKS):
+        return outcome
+    fit = outcome.result.best if isinstance(outcome.result, ms.Selection) else outcome.result
+    if not isinstance(fit, ms.Fit):
+        raise MixsiftError("--check applies to the result of fit or select.")
+    names = {option: options[f"check_{option}"] for option in ("time", "group") if f"check_{option}" in options}
+    frame = fit.problem.design.frame if data is None else data
+    checks = fit.check(**{option: column(frame, name) for option, name in names.items()})
+    return outcome._replace(sections=checks.added_to(outcome.sections), more=[*outcome.more, checks.whole])
 
 
 def _build_up(options: Options) -> output.Outcome:
@@ -101,10 +115,10 @@ def _has_parameters(formula: str, data: pd.DataFrame) -> bool:
 def _show(options: Options) -> output.Outcome:
     result = ms.load(options["result"])
     if isinstance(result, ms.Selection):
-        return _conclude(result, options)
+        return _checked(_conclude(result, options), options)
     for name in given(options, flags.CONCLUSIONS):
         raise MixsiftError(f"{name}= applies to the result of select, which {options['result']} is not.")
-    return outcome_of(result, options)
+    return _checked(outcome_of(result, options), options)
 
 
 def _table(options: Options) -> output.Outcome:

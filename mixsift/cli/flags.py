@@ -101,6 +101,14 @@ CONCLUSIONS = Group(
         _value("--significant", "ALPHA", "show only models whose terms all have p below this", type=values.number),
     ],
 )
+CHECKS = Group(
+    "checks",
+    [
+        _switch("--check", "add every check of the model, or of the best one"),
+        _value("--check-time", "COLUMN", "what orders the rows, to check for autocorrelation too"),
+        _value("--check-group", "COLUMN", "which rows form one series in time (default: the model's groups)"),
+    ],
+)
 BACKEND = Group(
     "backend",
     [

@@ -62,6 +62,8 @@ def check_requests(options: Options) -> None:
     for name, needed in (("title", "report"), ("cluster", "stability")):
         if name in options and needed not in options and options["command"] != "table":
             raise MixsiftError(f"--{name} needs --{needed}.")
+    if "check_group" in options and "check_time" not in options:
+        raise MixsiftError("--check-group needs --check-time.")
     if "labels" in options and "model_table" not in options and options["command"] != "table":
         raise MixsiftError("--label needs --model-table.")
     for name in ("level", "confidence_set", "significant"):

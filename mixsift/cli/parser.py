@@ -33,6 +33,7 @@ COMMANDS = {
             flags.SEARCH,
             flags.CONCLUSIONS,
             flags.EFFECTS,
+            flags.CHECKS,
             flags.BACKEND,
             flags.RANKING_BY_PYMC,
             *_READING,
@@ -46,7 +47,7 @@ COMMANDS = {
     "fit": Command(
         "fit one model",
         _DATA | _formula("an lme4-style formula"),
-        [flags.MODEL, flags.EFFECTS, flags.BACKEND, *_READING, flags.OUTPUT],
+        [flags.MODEL, flags.EFFECTS, flags.CHECKS, flags.BACKEND, *_READING, flags.OUTPUT],
         [
             'fit example:sleepstudy "Reaction ~ Days + (Days | Subject)" --report fit.html',
             'fit example:wine "rating ~ temp + (1 | judge)" --reference temp=warm',
@@ -55,7 +56,7 @@ COMMANDS = {
     "build-up": Command(
         "build a multilevel model step by step, from the empty model",
         _DATA | _formula("the fullest model"),
-        [flags.FAMILY, flags.LADDER, flags.EFFECTS, flags.BACKEND, *_READING, flags.OUTPUT],
+        [flags.FAMILY, flags.LADDER, flags.EFFECTS, flags.CHECKS, flags.BACKEND, *_READING, flags.OUTPUT],
         ['build-up example:sleepstudy "Reaction ~ Days + (Days | Subject)"'],
     ),
     "curve": Command(
@@ -79,7 +80,7 @@ COMMANDS = {
     "show": Command(
         "show, report or export a saved result",
         {"result": {"metavar": "RESULT", "help": "a file written by --save"}},
-        [flags.CONCLUSIONS, flags.EFFECTS, flags.RESAMPLING, flags.OUTPUT],
+        [flags.CONCLUSIONS, flags.EFFECTS, flags.CHECKS, flags.RESAMPLING, flags.OUTPUT],
         ["show search.mixsift --importance --report search.html"],
     ),
     "table": Command(

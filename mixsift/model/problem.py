@@ -143,6 +143,10 @@ class Problem:
         design.empty_categories = known.empty_categories
         return self._posed(design, changes)
 
+    def on_design(self, design: Design, **changes: Any) -> "Problem":
+        """This problem's options, with `changes`, on another design."""
+        return self._posed(design, changes)
+
     def _posed(self, design: Design, changes: dict[str, Any]) -> "Problem":
         options = {name: getattr(self, name) for name in ("search", "reml", "correlated_logits")}
         options |= {"family": list(self.families)} | changes

@@ -15,6 +15,7 @@ from mixsift.report.document import Section
 from mixsift.report.result import Account, Plot, Result, tables_in
 from mixsift.report.text import Summary
 from mixsift.results import fit_sections, reproduction
+from mixsift.results.checks import check, checks_plot, with_all_checks
 from mixsift.results.plots.fit import plots_of
 from mixsift.results.saving import contests
 from mixsift.results.saving import models as saving
@@ -34,6 +35,7 @@ class Fit(Fitted, Result):
     confint = selective(confint)
     variance_components, random_tests = variances.variance_components, variances.random_tests
     proportional_odds, overdispersion = checks.proportional_odds, checks.overdispersion
+    check = check
     predict, effect = predicting.predict, predicting.effect
     simulate, residuals = simulation.simulate, simulation.residuals
     ranef, icc, r2, variance_explained = summaries.ranef, summaries.icc, summaries.r2, summaries.variance_explained
@@ -49,7 +51,7 @@ class Fit(Fitted, Result):
 
         Args:
             df: The rule for degrees of freedom, as in `tidy`.
-            checks: Whether to run the family's checks, each of which fits further models.
+            checks: Whether to run the family's tests, which fit further models, and the cheap part of `check`.
         """
         return Summary.of(self.sections(df=df, checks=checks))
 
@@ -62,7 +64,10 @@ class Fit(Fitted, Result):
         return other
 
     def _plots(self) -> dict[str, Plot]:
-        return plots_of(self)
+        return plots_of(self) | {"checks": checks_plot(self)}
+
+    def _report_sections(self) -> list[Section]:
+        return with_all_checks(self, self.sections())
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables of the summary, by name, with the fixed effects first."""

@@ -12,6 +12,7 @@ from mixsift.inference.hypotheses.selective import search_notes
 from mixsift.inference.hypotheses.wald import anova, rule, tidy
 from mixsift.inference.multilevel.summaries import has_groups, icc, r2
 from mixsift.report.document import Facts, Section, Table
+from mixsift.results.checks import failed_section
 
 _MOST_CORRELATIONS = 12
 
@@ -26,7 +27,7 @@ def sections(fit: Fitted, *, df: str = "auto", checks: bool = True) -> list[Sect
         threshold_section(fit, df),
         _random_section(fit),
         _visits_section(fit),
-        *(check_sections(fit) if checks else ()),
+        *([*check_sections(fit), failed_section(fit)] if checks else ()),
     ]
     return [section for section in found if section.parts]
 
