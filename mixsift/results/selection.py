@@ -1,7 +1,8 @@
 """The result of a search: a ranking with its summary, plots, report and saved state."""
 
+import copy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from mixsift.report.document import Facts, Section, Table
 from mixsift.report.result import Account, Plot, Result
 from mixsift.report.text import Summary
 from mixsift.results import reproduction
+from mixsift.results.checks import with_all_checks
 from mixsift.results.plots import ranking as ranking_plots
 from mixsift.results.saving import rankings as saving
 from mixsift.results.saving.contests import shape_state
@@ -27,6 +29,16 @@ class Selection(Ranking, Result):
 
     importance, confidence_set, significant = views.importance, views.confidence_set, views.significant
     average, stability = views.average, views.stability
+
+    _df = "auto"
+
+    def __getitem__(self, row: int) -> Any:
+        return super().__getitem__(row).tested_by(self._df)
+
+    def tested_by(self, df: str) -> Self:
+        other = copy.copy(self)
+        other._df = self._df if df == "auto" else df
+        return other
 
     def sections(self, rows: int = 10, *, selection: str = "adjust") -> list[Section]:
         """What `summary` shows."""
@@ -52,7 +64,7 @@ class Selection(Ranking, Result):
             len(flagged) > _REPORTED_ROWS
         )
         return [
-            *self.sections(_REPORTED_ROWS),
+            *with_all_checks(self.best, self.sections(_REPORTED_ROWS)),
             Section("Importance", [Table(self.importance()), f"Candidates covered: {self.scope}."]),
             *[Section("Flagged candidates", [Table(flagged.head(_REPORTED_ROWS).to_frame()), *more])]
             * bool(len(flagged)),
@@ -83,6 +95,7 @@ class Selection(Ranking, Result):
             "family": families if len(families) > 1 else families[0],
             "backend": reproduction.backend_argument(plan.backend),
             "criterion": self.criterion,
+            "reml": problem.reml or None,
             "top": plan.top,
             **shape_state(plan.space),
             "selection": "ignore" if self.n_candidates > 1 and not (self.contest or self.coverage.view) else None,

@@ -61,7 +61,7 @@ class Ranking:
         """Whether the search ran to its end, so that no candidate outside `table` is better than those in it."""
         self.contest: Contest | None = None
         """The search that the tests of the first row allow for, if they do."""
-        self._victory: Victory | None = None
+        self._winner: Any = None
 
     @classmethod
     def of(cls, other: "Ranking") -> Self:
@@ -80,8 +80,9 @@ class Ranking:
         fit = self.fit_of(model)
         self.estimates[model] = fit.estimate
         if self.contest and model == self.models[0] and not fit.posterior:
-            self._victory = self._victory or Victory(self.contest, fit)
-            return replace(fit, search=self._victory)
+            if self._winner is None:
+                self._winner = Victory.of(self.contest, fit)
+            return self._winner
         return replace(fit, remarks=(IGNORES_SELECTION,)) if self.n_candidates > 1 else fit
 
     def fit_of(self, model: Model) -> Any:

@@ -27,10 +27,10 @@ def after_search(fit: Fitted, weights: np.ndarray, table: pd.DataFrame, level: f
         return table
     estimate, se, df = (table[name].to_numpy(float) for name in ("estimate", "se", "df"))
     below, above = margins(fit.search, weights, se, df, level)
-    p = table["p"].to_numpy(float, copy=True)
-    for row in np.flatnonzero(np.isfinite(p) & np.isfinite(below) & (se > 0)):
-        gaps = (estimate[row] + fit.search.gaps(weights[row])) / se[row]
-        p[row] = _p_value(fit.search, gaps, np.array(estimate[row] / se[row]), _tail(1, df[row]))
+    p, (se, df) = table["p"].to_numpy(float, copy=True), fit.search.errors(weights, se, df)
+    for row in np.flatnonzero(np.isfinite(p) & (se > 0) & weights.any(axis=1)):
+        gaps = (estimate[row] + fit.search.gaps(weights[row], df[row])) / se[row]
+        p[row] = _p_value(fit.search, gaps, np.array(estimate[row] / se[row]), 1, df[row])
     return table.assign(p=p, lower=estimate - below, upper=estimate + above)
 
 
@@ -60,25 +60,27 @@ def margins(
     """(2, combinations): how far each interval reaches below and above its estimate."""
     from scipy.special import stdtrit
 
+    se, df = search.errors(weights, se, df)
     tails = np.broadcast_to(np.vectorize(tail_of)(level), len(se))
     found = np.tile(t_multiplier(df, tails), (2, 1))
     for row in np.flatnonzero(np.isfinite(found[0]) & (se > 0) & weights.any(axis=1)):
-        gaps, tail = search.gaps(weights[row]) / se[row], _tail(1, df[row])
-        furthest = -float(stdtrit(min(df[row], _AS_NORMAL), tails[row] / search.ceiling))
+        gaps = search.gaps(weights[row], df[row]) / se[row]
+        furthest = -float(stdtrit(min(df[row], _AS_NORMAL), tails[row] / search.ceiling(1)))
         for side, sign in enumerate((1, -1)):
-            found[side, row] = _limit(search, gaps, sign, tail, 2 * tails[row], found[side, row], furthest)
+            found[side, row] = _limit(search, gaps, sign, df[row], 2 * tails[row], found[side, row], furthest)
     return np.asarray(found * se)
 
 
 def joint_p(fit: Fitted, weights: np.ndarray, values: np.ndarray, covariance: np.ndarray, f: float, df: float) -> float:
     """The p-value of an F test of `weights`, whose estimates are `values`, given the line that they lie on."""
-    tail, root = _tail(len(weights), df), np.sqrt(f * len(weights))
+    size, root = len(weights), np.sqrt(f * len(weights))
     if not fit.search or not root > 0 or np.isnan(df):
-        return float(tail(root))
+        return float(_tail(size, df)(root))
     scale = np.sqrt(np.diag(covariance))
     direction = np.linalg.solve(covariance / scale / scale[:, None], values / scale) / scale
-    gaps = root * (1 + fit.search.gaps(direction @ weights) / (direction @ values))
-    return float(_p_value(fit.search, gaps, np.array(root), tail))
+    line, value = direction @ weights, direction @ values
+    (se,), (df,) = fit.search.errors(line[None], np.array([value / root]), np.array([df]))
+    return float(_p_value(fit.search, (value + fit.search.gaps(line, df)) / se, np.array(value / se), size, df))
 
 
 def _tail(size: int, df: float) -> Callable[[np.ndarray], np.ndarray]:
@@ -90,10 +92,11 @@ def _tail(size: int, df: float) -> Callable[[np.ndarray], np.ndarray]:
     return lambda x: fdtrc(size, df, x**2 / size)
 
 
-def _p_value(search: Search, gaps: np.ndarray, x: np.ndarray, tail: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _p_value(search: Search, gaps: np.ndarray, x: np.ndarray, size: int, df: float) -> np.ndarray:
     """For statistics `x` (...) whose sorted, disjoint `gaps` (..., gaps, 2) are measured from the null value too."""
+    tail = _tail(size, df)
     plain = tail(x)
-    most = np.minimum(search.ceiling * plain, 1)
+    most = np.minimum(search.ceiling(size) * plain, 1)
     if not search.knows_gaps:
         return np.asarray(most)
     ends = np.full((*x.shape, 1), np.inf)
@@ -109,21 +112,13 @@ def _p_value(search: Search, gaps: np.ndarray, x: np.ndarray, tail: Callable[[np
     return np.asarray(np.maximum(np.fmin(conditional, most), plain))
 
 
-def _limit(
-    search: Search,
-    gaps: np.ndarray,
-    sign: int,
-    tail: Callable[[np.ndarray], np.ndarray],
-    alpha: float,
-    near: float,
-    far: float,
-) -> float:
+def _limit(search: Search, gaps: np.ndarray, sign: int, df: float, alpha: float, near: float, far: float) -> float:
     """The largest distance from the estimate, between `near` and `far`, at which μ is not rejected."""
     if search.knows_gaps and not len(gaps):
         return near
     for _ in range(_REFINEMENTS):
         distances = near + (far - near) * _GRID
-        accepted = _p_value(search, gaps + sign * distances[:, None, None], distances, tail) > alpha
+        accepted = _p_value(search, gaps + sign * distances[:, None, None], distances, 1, df) > alpha
         last = int(np.flatnonzero(accepted).max(initial=0))
         near, far = distances[last], distances[min(last + 1, len(distances) - 1)]
     return float(near)

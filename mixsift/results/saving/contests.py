@@ -1,7 +1,6 @@
 """The search behind a winner's tests, as plain data. docs/saved-results.md lists the keys, which are a promise."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,4 +58,4 @@ def victory_state(fit: Fitted) -> dict[str, Any]:
 def with_victory(fit: Fitted, state: dict[str, Any]) -> Any:
     if "contest" not in state:
         return fit
-    return replace(fit, search=Victory(restored_contest(state["contest"], fit.problem), fit))
+    return Victory.of(restored_contest(state["contest"], fit.problem), fit)

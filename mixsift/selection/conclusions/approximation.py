@@ -61,7 +61,7 @@ class Approximation:
         self._thresholds = list(range(len(self._vectors)))
         self._places: dict[tuple[str, tuple[tuple[str, int], ...]], list[int]] = {}
         places = self._places_of(winner.model, in_order=True)
-        own, finite = np.array(self._vectors).reshape(-1, self._size)[places].T, ~np.isnan(np.diag(fullest.vcov))
+        own, finite = self._matrix()[places].T, ~np.isnan(np.diag(fullest.vcov))
         known = ~np.isnan(np.diag(winner.estimate.vcov))
         if not own[np.ix_(finite, known)].any(axis=0).all():
             raise MixsiftError("it is separated")
@@ -87,7 +87,7 @@ class Approximation:
     def quadratics(self, formulas: Sequence[Formula]) -> Quadratics:
         """Of models with the fixed terms of `formulas`."""
         places = [self._places_of(self._in_frame(each)) for each in formulas]
-        vectors = np.array(self._vectors).reshape(-1, self._size) @ self._whiten.T
+        vectors = self._matrix() @ self._whiten.T
         targets, size = np.column_stack([self._z, self._basis]), self._basis.shape[1]
         products, by_size = np.empty((len(places), size + 1, size + 1)), defaultdict(list)
         for row, own in enumerate(places):
@@ -99,6 +99,9 @@ class Approximation:
                 products[part] = left.mT @ left
         extra = np.array([len(own) - size for own in places], int)
         return Quadratics(products[:, 0, 0] - self._rest @ self._rest, products[:, 0, 1:], products[:, 1:, 1:], extra)
+
+    def _matrix(self) -> np.ndarray:
+        return np.reshape(self._vectors, (len(self._vectors), self._size))
 
     def _fullest(self, winner: Fitted, engine: Engine) -> tuple[Model, Estimate]:
         model = self._in_frame(self._problem.design.formula)

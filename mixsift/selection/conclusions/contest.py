@@ -2,11 +2,13 @@
 
 Along the line through one combination, t standard errors from the estimate, a rival's criterion less the winner's is
 a (t - t₀)² - h in the `Approximation`. The rival wins on one stretch about t₀, if h > 0. The approximation is then made
-to agree with the difference d that the two really have at t = 0, which leaves t₀ ± |t₀| √(h / (h + d)).
+to agree with the difference d that the two really have at t = 0, which leaves t₀ ± |t₀| √(h / (h + d)). Where the
+error is estimated on ν degrees of freedom, deviance grows as log(1 + a (t - t₀)² / ν), and the same is done with that.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,10 +16,11 @@ import numpy as np
 
 from mixsift.backends.protocol import Engine
 from mixsift.criteria import criterion_of
-from mixsift.errors import MixsiftError
+from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.space import Space
-from mixsift.formulas.terms import Formula
-from mixsift.inference.fitted import Fitted, engine
+from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term
+from mixsift.inference.fitted import Fitted, engine, tested
+from mixsift.inference.hypotheses.wald import wald
 from mixsift.model.predictor import Model
 from mixsift.selection.conclusions.approximation import Approximation, Quadratics
 from mixsift.selection.conclusions.rivals import Rivals
@@ -27,7 +30,9 @@ _CEILING = 800.0
 """The most that a p-value is multiplied by, which cuts a 95% normal interval at four standard errors."""
 _CEILING_SHARE = 0.1
 """The ceiling is raised until it adds at most this share to the rate of false positives."""
+_RAREST = 1e-30
 _FLAT = 1e-8
+_AS_NORMAL = 1e9
 _TIE = 1e-6
 _FAR_BEHIND = 400.0
 """A listed rival this far behind cannot win within reach of any interval."""
@@ -62,23 +67,34 @@ class _Field(NamedTuple):
 class Victory:
     """The `Search` of a winner. Nothing is computed until a test asks."""
 
-    def __init__(self, contest: Contest, winner: Fitted) -> None:
-        self.contest, self._winner = contest, winner
-        self._gaps: dict[bytes, np.ndarray] = {}
+    _winner: Fitted
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.contest, self._winner)
+    def __init__(self, contest: Contest) -> None:
+        self.contest = contest
+
+    @classmethod
+    def of(cls, contest: Contest, winner: Fitted) -> Any:
+        """The fit of the contest's winner, with tests that allow for it."""
+        victory = cls(contest)
+        victory._winner = replace(winner, search=victory)
+        return victory._winner
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An engine stays behind, as does all that was worked out with it."""
+        return {"contest": self.contest, "_winner": self._winner}
 
     @property
     def knows_gaps(self) -> bool:
         return isinstance(self._field, _Field)
 
-    @cached_property
-    def ceiling(self) -> float:
+    def ceiling(self, size: int) -> float:
+        from scipy.special import chdtrc
+
         if not self.knows_gaps:
             return float(self.contest.n_candidates * max(len(self._winner.linear_names), 1))
         # A useless term joins the winner with this chance, or with less where the size of models is limited.
-        chance, space = math.erfc(math.sqrt(min(self._penalty(np.ones(1))[0], 50) / 2)), self.contest.space
+        own, space = self._winner.n_params, self.contest.space
+        chance = max(float(chdtrc(size, -self._penalty(np.array(-min(size, own))))), _RAREST)
         if isinstance(space, Space):
             chance = min(chance, max(space.subsets.most, 1) / max(len(space.items), 1))
         return max(_CEILING, 1 / (_CEILING_SHARE * chance))
@@ -86,11 +102,15 @@ class Victory:
     @property
     def description(self) -> str:
         allow = f"p-values and intervals allow for the search among {self.contest.n_candidates:,} candidates"
+        dropped = listing(":".join(group) for group in self._dropped) if self._regrouped else ""
+        also = f" They also allow for the variation between levels of {dropped}, which the winner leaves out." * bool(
+            dropped
+        )
         if self.knows_gaps:
-            return f"The {allow}: they are conditional on this model having won (selective inference)."
+            return f"The {allow}: they are conditional on this model having won (selective inference).{also}"
         return (
             f"The {allow} by Bonferroni's bound over all of them, which is conservative, because the fullest model "
-            f"gives no normal approximation ({str(self._field).rstrip('.')})."
+            f"gives no normal approximation ({str(self._field).rstrip('.')}).{also}"
         )
 
     @property
@@ -100,28 +120,57 @@ class Victory:
         return (
             f"{self.description} Each estimate was referred to its distribution truncated to the values at which the "
             "model still wins, under a normal approximation to the fullest fixed model with the winner's family and "
-            f"random part. Each p-value was kept between the plain one and {self.ceiling:,.0f} times that, and "
-            "intervals invert these tests. Estimates and standard errors are the model's own."
+            f"random part. Each p-value was kept between the plain one and {self.ceiling(1):,.0f} times that "
+            "(more for a term of several columns), and intervals invert these tests. Estimates and standard errors are the model's own."
         )
 
-    def gaps(self, weights: np.ndarray) -> np.ndarray:
-        key = np.asarray(weights, float).tobytes()
-        if key not in self._gaps:
-            field = self._field
-            self._gaps[key] = self._found_gaps(field, weights) if isinstance(field, _Field) else np.empty((0, 2))
-        return self._gaps[key]
+    def errors(self, weights: np.ndarray, se: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A search often drops groups that do differ, and then takes a term of the groups to be tested on the rows."""
+        if not (regrouped := self._regrouped):
+            return se, df
+        found = wald(regrouped, weights, 0.95, "auto")
+        wide, few = found["se"].to_numpy(), found["df"].to_numpy()
+        variables = regrouped.problem.design.variables
+        on_groups = few <= max(len(variables.group(each).levels) for each in self._dropped)
+        return np.where(on_groups, np.maximum(se, wide), se), np.where(on_groups, np.minimum(df, few), df)
 
-    def _found_gaps(self, field: _Field, weights: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _dropped(self) -> list[Term]:
+        """The grouping factors that have random intercepts in the fullest model and nothing in the winner."""
+        bars, kept = self._winner.problem.design.formula.bars, self._winner.model.formula.groups
+        offered = (bar.group for bar in bars if not bar.part and INTERCEPT in bar.terms)
+        return [group for group in dict.fromkeys(offered) if group not in kept]
+
+    @cached_property
+    def _regrouped(self) -> Fitted | None:
+        """The winner with those intercepts, unless the data give them no variance."""
+        winner, bars = self._winner, tuple(Bar((INTERCEPT,), group) for group in self._dropped)
+        if not bars:
+            return None
+        model = Model(winner.model.formula._replace(bars=bars + winner.model.formula.bars), winner.family)
+        try:
+            estimate = self._engine.estimate(model)
+            found: Fitted = winner.toolkit.fit(winner.problem, model, estimate, winner.method, winner.backend)
+            return found if any(each.any() for each in tested(found).estimate.factors[: len(bars)]) else None
+        except MixsiftError:
+            return None
+
+    def gaps(self, weights: np.ndarray, df: float) -> np.ndarray:
+        if not isinstance(self._field, _Field):
+            return np.empty((0, 2))
+        return self._found_gaps(self._field, weights, min(df, _AS_NORMAL))
+
+    def _found_gaps(self, field: _Field, weights: np.ndarray, df: float) -> np.ndarray:
         """Rivals that set the end of a gap are scored, until all such rivals have been."""
         direction, length = field.approximation.direction(weights)
         slope, curvature = (each[:, 0] for each in field.quadratics.along(direction[:, None]))
         with np.errstate(divide="ignore", invalid="ignore"):
             centres, depths = -slope / curvature, slope**2 / curvature
         rows = np.flatnonzero((curvature > _FLAT) & (depths > field.expected))
-        centres, heights = centres[rows], (depths - field.expected)[rows]
+        centres, heights, depths = centres[rows], (depths - field.expected)[rows], depths[rows].clip(_TIE) / df
         behind, scored = field.expected[rows].clip(_TIE), np.zeros(len(rows), bool)
         while True:
-            halves = np.abs(centres) * np.sqrt(heights / (heights + behind))
+            halves = np.abs(centres) * np.sqrt(np.expm1(np.log1p(depths) * heights / (heights + behind)) / depths)
             gaps, setting = _merged(centres - halves, centres + halves)
             if not len(fresh := setting[~scored[setting]]):
                 return np.asarray(length * gaps[gaps[:, 1] > gaps[:, 0]])
@@ -169,7 +218,8 @@ class Victory:
             quadratics = approximation.quadratics([model.formula for model in models])
             return _Field(approximation, models, quadratics, self._behind(models))
         rivals = Rivals(space.within(winner.likelihood.sub_models), winner.model.formula)
-        directions = np.transpose([approximation.direction(each)[0] for each in np.eye(len(winner.linear_names))])
+        size = len(winner.linear_names)
+        directions = np.reshape([approximation.direction(each)[0] for each in np.eye(size)], (size, size)).T
         (formulas, alike), others = rivals.alike(approximation, self._penalty, directions), rivals.unlike()
         models = [Model(formula, winner.family) for formula in formulas + others]
         quadratics = Quadratics(*map(np.concatenate, zip(alike, approximation.quadratics(others), strict=True)))

@@ -24,6 +24,8 @@ class Feature(NamedTuple):
 def features(model: Model) -> set[Feature]:
     """A smooth counts as its straight line too, and a random term as each of its effects."""
     found = {Feature("family", model.family), *(each for part in model.formula.mean_and_parts for each in _fixed(part))}
+    if term := model.formula.repeated:
+        found |= {Feature("random", str(each)) for each in (term, term._replace(structure=""))}
     return found.union(*map(_random, model.formula.bars))
 
 

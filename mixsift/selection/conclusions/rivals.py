@@ -19,13 +19,20 @@ _STEPS = np.array([-6.0, -4, -3, -2, -1, 1, 2, 3, 4, 6])
 class Rivals:
     def __init__(self, space: Space, winner: Formula) -> None:
         self._space, self._subsets = space, space.subsets
-        self._at = next(at for at, each in enumerate(space.structures) if each.bars == winner.bars)
-        self._structure = space.structures[self._at]
         parts = {part.name: part.terms for part in winner.mean_and_parts}
         present = sum(1 << at for at, (part, term) in enumerate(space.items) if term in parts.get(part, ()))
-        self._mask = self._subsets.closure(present | self._structure.required)
+        self._mask = self._subsets.closure(present)
+        self._at = next(
+            at
+            for at, each in enumerate(space.structures)
+            if each.bars == winner.covariances and each.top & space.hurdle == present & space.hurdle
+        )
+        self._structure = space.structures[self._at]
         elsewhere = sum(1 << at for at, (part, _) in enumerate(space.items) if part not in parts)
-        self._free = self._structure.free & ~self._subsets.dependents(elsewhere)
+        # Whether there is a sub-model of zeros is settled, like the random part: its absence is no subspace.
+        settled = sum(1 << at for at, (_, term) in enumerate(space.items) if not term) & present
+        self._required = self._structure.required | settled
+        self._free = self._structure.free & ~self._subsets.dependents(elsewhere) & ~settled
 
     def alike(
         self, approximation: Approximation, penalty: Callable[[np.ndarray], np.ndarray], directions: np.ndarray
@@ -34,7 +41,7 @@ class Rivals:
 
         In a large space, a stepwise search follows the best rival at points along each of the `directions`.
         """
-        bars, required, _ = self._structure
+        bars, required = self._structure.bars, self._required
         is_small = self._subsets.count(required, self._free) <= _ALL_UP_TO
         fresh = self._subsets.each(required, self._free) if is_small else self._steps(self._mask, swaps=True)
         masks: list[int] = []
@@ -62,8 +69,8 @@ class Rivals:
         A larger random part can stand in for a term of the groups, and a smaller one can free a term to leave.
         """
         structures, below = self._space.structures, self._space.below()
-        above = [at for at, own in enumerate(below) if self._at in own]
-        changes = [(structures[at], self._mask) for at in above]
+        above = [at for at, own in enumerate(below) if self._at in own and at not in below[self._at]]
+        changes = [(structures[at], self._mask & self._free) for at in above]
         changes += [(structures[at], self._structure.required) for at in below[self._at]]
         found = (
             self._space.formula(structure.bars, mask)
