@@ -22,6 +22,13 @@ CASES = {
     "gaussian, 8 groups": ("gaussian", RIGHT, 8, 6, lambda eta, rng: rng.normal(eta)),
     "gaussian, slopes": ("gaussian", "x + a + w + (x | group)", 30, 6, lambda eta, rng: rng.normal(eta, 0.5)),
     "gaussian, crossed": ("gaussian", f"{RIGHT} + (1 | item)", 20, 10, lambda eta, rng: rng.normal(eta)),
+    "gaussian, repeated": (
+        "gaussian",
+        'x + a + w + repeated(item | group, "cs")',
+        40,
+        5,
+        lambda eta, rng: rng.normal(eta),
+    ),
     "binary": ("binomial", RIGHT, 30, 10, lambda eta, rng: rng.binomial(1, expit(eta))),
     "binomial": ("binomial", RIGHT, 25, 6, lambda eta, rng: rng.binomial(8, expit(eta - 1))),
     "ordinal": ("ordinal", RIGHT, 25, 8, lambda eta, rng: np.digitize(rng.logistic(eta), [-1, 0, 1])),
@@ -29,6 +36,15 @@ CASES = {
     "poisson, rare": ("poisson", RIGHT, 100, 3, lambda eta, rng: rng.poisson(np.exp(eta - 1))),
     "poisson, no groups": ("poisson", "x + a + w", 10, 10, lambda eta, rng: rng.poisson(np.exp(eta + 0.5))),
     "negbin": ("negbin", RIGHT, 25, 12, lambda eta, rng: rng.poisson(rng.gamma(1.5, np.exp(eta + 1) / 1.5))),
+    "zero-inflated": (
+        "poisson",
+        f"{RIGHT} + zi(1)",
+        25,
+        12,
+        lambda eta, rng: rng.poisson(np.exp(eta + 1)) * (rng.random(len(eta)) > 0.2),
+    ),
+    "student": ("student", RIGHT, 20, 10, lambda eta, rng: eta + rng.standard_t(4, len(eta))),
+    "beta": ("beta", RIGHT, 20, 10, lambda eta, rng: rng.beta(12 * expit(eta), 12 * expit(-eta))),
     "gamma": ("gamma", RIGHT, 20, 10, lambda eta, rng: rng.gamma(3, np.exp(eta) / 3)),
 }
 

@@ -113,7 +113,7 @@ def check(
     for name in CHECKS:
         if refits or name not in REFITTING:
             found += findings(fit, name, seed)
-        elif name != "influence" or fit.model.formula.bars:
+        elif name != "influence" or fit.model.formula.groups:
             found.append(Finding(name, meaning="It refits the model, which check() does when asked."))
     if series:
         try:

@@ -14,7 +14,9 @@ from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import Term
 from mixsift.inference.diagnostics.findings import Finding
 from mixsift.inference.fitted import Fitted
+from mixsift.inference.prediction.correlated import normal_of
 from mixsift.inference.prediction.means import linear_predictor
+from mixsift.model.carry import residual_sds
 from mixsift.model.matrix import ModelMatrix, fitted_matrix
 
 _REPLICATES, _WEIGHT_DRAWS, _MOST_LAGS = 200, 20, 8
@@ -84,15 +86,10 @@ def correlogram(fit: Fitted, series: Series, rng: np.random.Generator) -> Correl
 
     if len(fit.likelihood.logits) > 1:
         raise MixsiftError("A nominal response has no single residual to correlate.")
-    family, extra = fit.likelihood.on_rows(series.order), fit.estimate.extra
-    matrix = fitted_matrix(fit.problem, fit.model).take(series.order)
-    eta = linear_predictor(fit, matrix, "conditional")
-    many, etas = family.on_rows(np.tile(np.arange(fit.nobs), _WEIGHT_DRAWS)), np.tile(eta, _WEIGHT_DRAWS)
-    drawn = many.with_response(many.sample(etas, extra, rng)).modelling(many.parts, many.curved_parts)
-    expected = drawn.curvatures(etas, extra)[1][0, 0].reshape(_WEIGHT_DRAWS, -1).mean(axis=0)
-    roots = np.sqrt(np.maximum(expected, 1e-3 * np.abs(expected).mean()))
-    fixed = np.column_stack([matrix.fixed[0], *[np.ones(fit.nobs)] * bool(family.n_thresholds)]) * roots[:, None]
-    random = [sparse.diags_array(roots) @ each for each in _loadings(matrix, fit.estimate.factors)]
+    matrix = fitted_matrix(fit.problem, fit.model)
+    whitening, residuals = _whitened(fit, matrix, series.order, rng)
+    fixed = whitening @ np.column_stack([matrix.fixed[0], *[np.ones(fit.nobs)] * bool(fit.likelihood.n_thresholds)])
+    random = [whitening @ each for each in _loadings(matrix, fit.estimate.factors)]
     both = sparse.hstack([*random, sparse.csr_array(np.linalg.qr(fixed).Q)], format="csr")
     is_random = np.arange(both.shape[1]) < both.shape[1] - fixed.shape[1]
     factor = splu((both.T @ both + sparse.diags_array(is_random * 1.0)).tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
@@ -107,8 +104,31 @@ def correlogram(fit: Fitted, series: Series, rng: np.random.Generator) -> Correl
         response = both @ (is_random * rng.standard_normal(len(is_random))) + rng.standard_normal(fit.nobs)
         return np.asarray(response - both @ factor.solve(both.T @ response))
 
-    observed = correlations(family.curvatures(eta, extra)[0][0] / roots)
-    return Correlogram(np.array(observed), np.array([correlations(replicate()) for _ in range(_REPLICATES)]))
+    return Correlogram(
+        np.array(correlations(residuals)), np.array([correlations(replicate()) for _ in range(_REPLICATES)])
+    )
+
+
+def _whitened(fit: Fitted, matrix: ModelMatrix, order: np.ndarray, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
+    """The sparse matrix that puts the rows in `order` with independent working errors of SD 1, and their residuals."""
+    from scipy import sparse
+
+    problem, model, estimate = fit.problem, fit.model, fit.estimate
+    eta = linear_predictor(fit, matrix, "conditional")
+    if model.formula.repeated and estimate.residual is not None:
+        normal = normal_of(problem, model)
+        root = problem.visits.root(model.formula.repeated.structure, estimate.residual, inverse=True)
+        whitening = (root @ sparse.diags_array(np.sqrt(normal.precisions) / residual_sds(model, estimate, matrix)))[
+            order
+        ]
+        return whitening, whitening @ (normal.values - eta[0])
+    rows = np.tile(order, _WEIGHT_DRAWS)
+    many = fit.likelihood.on_rows(rows)
+    drawn = many.with_response(many.sample(eta[:, rows], estimate.extra, rng)).modelling(many.parts, many.curved_parts)
+    expected = drawn.curvatures(eta[:, rows], estimate.extra)[1][0, 0].reshape(_WEIGHT_DRAWS, -1).mean(axis=0)
+    roots = np.sqrt(np.maximum(expected, 1e-3 * np.abs(expected).mean()))
+    slopes = fit.likelihood.curvatures(eta, estimate.extra)[0][0]
+    return sparse.csr_array((roots, (np.arange(len(order)), order))), slopes[order] / roots
 
 
 def _loadings(matrix: ModelMatrix, factors: tuple[np.ndarray, ...]) -> list[Any]:
@@ -136,7 +156,9 @@ def autocorrelation(fit: Fitted, series: Series, found: Correlogram) -> Finding:
         f"{simulated.mean():.2f} is expected."
     )
     remedy = f"+ ar1(0 + factor({series.time}) | {series.group})"
-    if fit.likelihood.normal:
+    if fit.problem.is_linear(fit.model) and fit.likelihood.mean_is_inverse_link and not fit.model.formula.known:
         remedy = f'+ repeated({series.time} | {series.group}, "ar1")'
+    if term := fit.model.formula.repeated:
+        remedy = f"repeated({term.visit} | {term.group_name}) in select, which tries every type"
     remedy *= bool(series.group)
     return Finding("autocorrelation", series.time, "lag 1", observed, simulated.mean(), p, meaning, remedy)

@@ -38,7 +38,7 @@ def adjusted(findings: Sequence[Finding]) -> list[Finding]:
 
 def other_family(fit: Fitted, *wanted: str) -> str:
     """The argument that names the first of these families that takes the response, other than the fit's own."""
-    for name in filter(None, wanted):
+    for name in filter(None, () if fit.model.formula.of_residuals else wanted):
         try:
             if fit.family not in bind(name, fit.problem.response, search=False):
                 return f'family="{name}"'
@@ -49,7 +49,7 @@ def other_family(fit: Fitted, *wanted: str) -> str:
 
 def sub_model(fit: Fitted, name: str, term: str) -> str:
     """The text that puts `term` in a sub-model, if the family can take it."""
-    if name not in fit.likelihood.sub_models:
+    if name not in fit.likelihood.sub_models or fit.model.formula.known:
         return ""
     return f"+ {term} inside {name}()" if name in fit.likelihood.parts else f"+ {name}({term})"
 

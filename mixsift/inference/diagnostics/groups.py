@@ -8,7 +8,7 @@ from mixsift.formulas.terms import Term
 from mixsift.inference.diagnostics.findings import Finding, adjusted
 from mixsift.inference.diagnostics.observations import Observations, row_scores
 from mixsift.inference.diagnostics.residuals import normality, shape_of
-from mixsift.inference.fitted import Fitted, alone, conditional, engine, group_effects, refit, remembered
+from mixsift.inference.fitted import Fitted, alone, conditional, engine, group_effects, marginal, refit, remembered
 from mixsift.inference.prediction.means import linear_predictor
 from mixsift.model.matrix import fitted_matrix
 
@@ -60,11 +60,12 @@ def influence(seen: Observations) -> list[Finding]:
 def influences(fit: Fitted) -> pd.DataFrame:
     """A row for each group, with the coefficient of the mean that leaving it out changes most."""
     usable = np.isfinite(fit.se.to_numpy()) & [not part for part, _ in fit.problem.coefficient_terms(fit.model)]
-    if not (usable.any() and fit.model.formula.groups):
+    groups = [each for each in fit.model.formula.groups if len(fit.problem.design.variables.group(each).levels) > 1]
+    if not (usable.any() and groups):
         return pd.DataFrame(columns=INFLUENCE)
     if fit.posterior:
         fit = refit(fit, backend=fit.toolkit.exact)
-    tables = [_of_factor(fit, group, np.flatnonzero(usable)) for group in fit.model.formula.groups]
+    tables = [_of_factor(fit, group, np.flatnonzero(usable)) for group in groups]
     return pd.concat(tables, ignore_index=True)
 
 
@@ -95,12 +96,29 @@ def _of_factor(fit: Fitted, group: Term, wanted: np.ndarray) -> pd.DataFrame:
 def _one_step(fit: Fitted, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(groups, linear parameters): the change without each group in SEs, and the group's share h of the information.
 
-    The change is one Newton step with the variances held, -V s / (1 - h), where s is the group's score. The effects of
-    other factors move with the coefficients; those within the group leave with it.
+    The change is one Newton step with the variances held, -V s / (1 - h), where s is the group's score.
     """
+    vcov = np.nan_to_num(fit.estimate.vcov)
+    sums = np.zeros((2, codes.max() + 1, len(vcov)))
+    by_row = _marginal_rows(fit, vcov) if fit.problem.is_marginal(fit.model) else _conditional_rows(fit, codes, vcov)
+    for total, values in zip(sums, by_row, strict=True):
+        np.add.at(total, codes, values)
+    variances = np.where(np.diag(vcov) > 0, np.diag(vcov), np.inf)
+    shares = (sums[1] / variances).clip(1e-9, 0.99)
+    return -sums[0] / np.sqrt(variances) / (1 - shares), shares
+
+
+def _marginal_rows(fit: Fitted, vcov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(n, linear parameters): each row's part of V s, and of the diagonal of V."""
+    x, (weighted, rest) = fitted_matrix(fit.problem, fit.model).fixed[0], marginal(fit).weighted_rows()
+    moves = x @ vcov[: x.shape[1]]
+    return moves * rest[:, None], moves * (weighted[:, : x.shape[1]] @ vcov[: x.shape[1]])
+
+
+def _conditional_rows(fit: Fitted, codes: np.ndarray, vcov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `_marginal_rows`. The effects of other factors move with the coefficients; those within a group leave."""
     family, estimate, matrix = fit.likelihood, fit.estimate, fitted_matrix(fit.problem, fit.model)
-    eta, vcov = linear_predictor(fit, matrix, "conditional"), np.nan_to_num(estimate.vcov)
-    count, first = codes.max() + 1, len(estimate.coef)
+    eta, count, first = linear_predictor(fit, matrix, "conditional"), codes.max() + 1, len(estimate.coef)
     outside = list(matrix.random)
     for at, each in enumerate(outside):
         if len(np.unique(each.codes * count + codes)) == each.codes.max() + 1:
@@ -114,10 +132,4 @@ def _one_step(fit: Fitted, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for each in (partial, whole):
         each[0, :, first:] -= 1 / max(len(vcov) - first, 1)
     curved, weights = slice(family.n_curved), family.curvatures(eta, estimate.extra)[1]
-    information = np.einsum("anp,abn,bnp->np", partial[curved] @ vcov, weights, whole[curved] @ vcov)
-    sums = np.zeros((2, count, len(vcov)))
-    np.add.at(sums[0], codes, by_row @ vcov)
-    np.add.at(sums[1], codes, information)
-    variances = np.where(np.diag(vcov) > 0, np.diag(vcov), np.inf)
-    shares = (sums[1] / variances).clip(1e-9, 0.99)
-    return -sums[0] / np.sqrt(variances) / (1 - shares), shares
+    return by_row @ vcov, np.einsum("anp,abn,bnp->np", partial[curved] @ vcov, weights, whole[curved] @ vcov)

@@ -7,6 +7,7 @@ import numpy as np
 from mixsift.families.base import Family
 from mixsift.inference.fitted import Fitted, remembered
 from mixsift.inference.prediction.left_out import LeftOut, left_out, quantile_residuals
+from mixsift.inference.prediction.simulation import residuals
 from mixsift.model.matrix import fitted_matrix
 
 MOST_OBSERVATIONS = 100_000
@@ -20,7 +21,11 @@ class Observations:
     """
 
     def __init__(self, fit: Fitted, seed: int) -> None:
-        self.fit, self.seed, family, given = fit, seed, fit.likelihood, left_out(fit)
+        self.fit, self.seed, family, matrix = fit, seed, fit.likelihood, fitted_matrix(fit.problem, fit.model)
+        self.is_marginal = fit.problem.is_marginal(fit.model)
+        """If so, `given` is the fixed part alone, and the residuals come from the rows' covariance."""
+        eta = matrix.eta(fit.estimate.coef)
+        given = LeftOut(eta, np.zeros((matrix.n, len(eta), len(eta)))) if self.is_marginal else left_out(fit)
         order = np.lexsort([*given.eta.astype(np.float32), family.y])
         ends = np.cumsum(family.frequencies[order])
         self.total = int(ends[-1])
@@ -29,7 +34,7 @@ class Observations:
         self.rows = order[np.searchsorted(ends, drawn, side="right")]
         self.given: LeftOut = given.take(self.rows)
         self.family = family.on_rows(self.rows)
-        self.matrix = fitted_matrix(fit.problem, fit.model).take(self.rows)
+        self.matrix = matrix.take(self.rows)
 
     def rng(self, stream: int) -> np.random.Generator:
         """Each use has a stream of its own, so that no check depends on which others have run."""
@@ -37,6 +42,8 @@ class Observations:
 
     @cached_property
     def residuals(self) -> np.ndarray:
+        if self.is_marginal:
+            return residuals(self.fit, "quantile" if self.matrix.random else "normalised").to_numpy()[self.rows]
         return quantile_residuals(self.family, self.given, self.fit.estimate.extra, self.rng(1))
 
     @cached_property
@@ -56,10 +63,15 @@ class Observations:
     def dependence(self) -> float:
         """A bound on what correlations within groups multiply the variance of a sum of squared residuals by.
 
-        With leverage h, a residual's squared correlations with all the residuals sum to at most 1 / (1 - h).
+        With leverage h, a residual's squared correlations with all the residuals sum to at most 1 / (1 - h). A
+        marginal model has no such bound, so its factor is estimated from the groups' sums.
         """
         if not self.matrix.random:
             return 1.0
+        if self.is_marginal:
+            sizes = np.abs(self.residuals) - np.abs(self.residuals).mean()
+            sums = [np.bincount(each.codes, sizes) for each in self.matrix.random]
+            return max(1.0, *(float(each @ each / (sizes @ sizes)) for each in sums))
         weight = self.family.curvatures(self.given.eta, self.fit.estimate.extra)[1][0, 0] / self.family.frequencies
         kept = np.mean(1 / (1 + np.abs(weight) * self.given.spread[:, 0, 0].clip(0)))
         return float(min(1 / kept, max(np.bincount(each.codes)[each.codes].mean() for each in self.matrix.random)))

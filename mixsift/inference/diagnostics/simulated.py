@@ -18,6 +18,8 @@ from mixsift.inference.fitted import Fitted, remembered
 _DRAWS, _FEWEST_COPIES = 20_000, 5
 _MILD_SKEW = 0.3
 """The most that a p-value on the short side allows for: a very skewed gamma ends abruptly, and a total does not."""
+_LEAST_SHARE = 0.1
+"""The share of a total's variance that is always kept, as the scores stand in for a refit only to first order."""
 _EXPLAINED = 1e-3
 """A total is fitted exactly, as a hurdle's zeros are, if the scores leave less than this share of its variance."""
 
@@ -50,7 +52,7 @@ def totals(fit: Fitted, seed: int) -> dict[str, Total]:
     """The mean square of the Pearson residuals as `dispersion`, and the `zeros`, where they can tell anything."""
     seen = observations(fit, seed)
     family, eta, extra = seen.family, seen.given.eta, fit.estimate.extra
-    if not seen.is_amount or not (family.discrete or (family.y == 0).sum() > 1):
+    if not seen.is_amount or not (family.discrete or (0 in family.masses and (family.y == 0).any())):
         return {}
     copies = max(_DRAWS // seen.n, _FEWEST_COPIES)
     drawn = seen.replicated(copies, seen.rng(2))
@@ -70,11 +72,12 @@ def totals(fit: Fitted, seed: int) -> dict[str, Total]:
     found = {}
     for at, name in enumerate(("dispersion", "zeros")):
         rest = _unexplained(seen, deviations[at], deviations[2:])
-        spread = (rest[1:] ** 2).sum()
-        if spread > _EXPLAINED * (deviations[at, 1:] ** 2).sum() and (family.discrete or name == "zeros"):
-            observed, sd = own[at].sum(), np.sqrt(spread / (copies - 1) * (1 + 1 / copies) * seen.dependence)
+        left, whole = (rest[1:] ** 2).sum(), (deviations[at, 1:] ** 2).sum()
+        if left > _EXPLAINED * whole and (family.discrete or name == "zeros"):
+            observed, variance = own[at].sum(), max(left, _LEAST_SHARE * whole) / (copies - 1)
+            sd = np.sqrt(variance * (1 + 1 / copies) * seen.dependence)
             third = (rest[1:] ** 3).sum() * copies / (copies - 1) / (copies - 2)
-            found[name] = Total(observed, observed - rest[0].sum(), sd, third / (spread / (copies - 1)) ** 1.5)
+            found[name] = Total(observed, observed - rest[0].sum(), sd, third / variance**1.5)
     return found
 
 

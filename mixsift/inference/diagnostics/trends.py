@@ -66,7 +66,7 @@ def _test_of(fit: Fitted, columns: np.ndarray) -> tuple[float, float]:
     design = Design(formula, frame, known.weights, functions, checked=False)
     if len(design.columns(formula.fixed)) == len(design.columns(fit.model.formula.fixed)):
         return np.nan, np.nan
-    problem = fit.problem.on_design(design, family=fit.family, search=False, reml=bool(fit.likelihood.normal))
+    problem = fit.problem.on_design(design, family=fit.family, search=False, reml=fit.problem.is_linear(fit.model))
     test = anova(fit_model(fit.toolkit, problem, fit.toolkit.exact)).loc[term]
     if np.isnan(test.p):
         raise MixsiftError("The curve has no finite estimate, or leaves no degrees of freedom.")
