@@ -15,6 +15,14 @@ EXACT_INTEGERS = 2**53
 """From here on, floats cannot tell neighbouring whole numbers apart."""
 
 
+class Contrasts(NamedTuple):
+    """The columns that code a factor beside an intercept: what each adds to the factor's name, and its values."""
+
+    names: tuple[str, ...]
+    matrix: np.ndarray
+    """(levels, levels - 1)"""
+
+
 class Labels(NamedTuple):
     """A categorical variable: `codes` index `levels`, and -1 is missing."""
 
@@ -27,6 +35,15 @@ class Labels(NamedTuple):
     """Whether R would call it a factor, whose numbers are its codes, and not text."""
     values: Mapping[str, float] | None = None
     """The number behind each level, where a file's value labels gave one."""
+    contrasts: Contrasts | None = None
+    """Without these, each level but the first has a column."""
+
+    def by_level(self, column: int) -> np.ndarray:
+        """Each level's value in a column. Columns count the levels' indicators, and then the contrasts."""
+        size = len(self.levels)
+        return (
+            self.contrasts.matrix[:, column - size] if self.contrasts and column >= size else np.arange(size) == column
+        )
 
     def used(self) -> "Labels":
         """The same values, without the levels that never occur."""
@@ -39,7 +56,8 @@ class Labels(NamedTuple):
         """The same values coded by `levels`; values not among them become missing."""
         position = {level: code for code, level in enumerate(levels)}
         recode = np.array([*(position.get(level, -1) for level in self.levels), -1])
-        return self._replace(codes=recode[self.codes], levels=levels)
+        contrasts = self.contrasts if levels == self.levels else None
+        return self._replace(codes=recode[self.codes], levels=levels, contrasts=contrasts)
 
 
 def as_frame(data: Any) -> pd.DataFrame:

@@ -4,6 +4,7 @@ Only a frame's own columns are converted, with the few attributes that give them
 file holds (models, functions, dplyr's groups, list columns) cannot stop it from being read.
 """
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,9 @@ def _frame(node: _Node) -> Coded:
     row_names = node.attribute("row.names")
     if row_names and row_names.kind == "STR":
         frame.index = pd.Index(row_names.vector())
+    if coded := [name for name, each in kept if each.attribute("contrasts")]:
+        advice = f"Write them in the formula, as in C({coded[0]}, contr.sum)."
+        warnings.warn(f"The contrasts that R stored with {listing(coded)} are not used. {advice}", stacklevel=5)
     value_labels = {}
     for name, each in kept:
         if (named := each.attribute("labels")) and "haven_labelled" in each.listed("class"):

@@ -1,4 +1,4 @@
-"""R's rules for turning terms into columns, with treatment contrasts."""
+"""R's rules for turning terms into columns."""
 
 import itertools
 import math
@@ -16,7 +16,8 @@ from mixsift.formulas.variables import Variables
 class Column(NamedTuple):
     """One column of a model matrix.
 
-    It is the product of `parts`, each a variable with the index of one of its levels or basis columns.
+    It is the product of `parts`, each a variable with the index of a basis column, or of a factor's column as
+    `Labels.by_level` counts them.
     """
 
     name: str
@@ -30,11 +31,16 @@ class Coder:
     def __init__(self, variables: Variables, names: tuple[str, ...]) -> None:
         self._suffixes: dict[str, tuple[str, ...]] = {}
         self._factors: set[str] = set()
+        self._contrasts: dict[str, range] = {}
+        self._indicators: dict[str, range] = {}
         for name in names:
             value = variables[name]
             if isinstance(value, Labels):
                 self._factors.add(name)
-                self._suffixes[name] = value.levels
+                size = len(value.levels)
+                self._suffixes[name] = value.levels + (value.contrasts.names if value.contrasts else ())
+                self._contrasts[name] = range(size, 2 * size - 1) if value.contrasts else range(1, size)
+                self._indicators[name] = range(size)
             else:
                 self._suffixes[name] = ("",) if value.ndim == 1 else tuple(str(k + 1) for k in range(value.shape[1]))
         self._coded: dict[tuple[Term, tuple[str, ...]], tuple[Column, ...]] = {}
@@ -88,7 +94,10 @@ class Coder:
         return in_full
 
     def _code(self, term: Term, in_full: tuple[str, ...], limit: int = limits.COLUMNS) -> tuple[Column, ...]:
-        ranges = [range(name in self._factors and name not in in_full, len(self._suffixes[name])) for name in term]
+        ranges = [
+            (self._indicators if name in in_full else self._contrasts).get(name, range(len(self._suffixes[name])))
+            for name in term
+        ]
         width = math.prod(map(len, ranges))
         if width > limit:
             raise MixsiftError(

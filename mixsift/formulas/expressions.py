@@ -4,7 +4,7 @@ import ast
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 }
 _PARENTHESES = "("
 _MOST_LEXEMES = 400
+_NAMES_A_FUNCTION = {("C", 1), ("C", "contr"), ("ave", "FUN")}
 IMPLICIT = {"pi": np.pi, "T": True, "F": False, "Inf": np.inf}
 """Names with a value of their own, unless a column has the name."""
 
@@ -83,6 +84,12 @@ class Expression(NamedTuple):
         def word_of(placeholder: str) -> str:
             return _PARENTHESES if placeholder == "_" else lexemes[int(placeholder[1:])].text
 
+        def argument(function: str, place: int | str, node: ast.expr) -> ast.expr:
+            """Where R takes a function, as in `C(f, contr.sum)`, its name stands as text and is no column."""
+            if isinstance(node, ast.Name) and (word_of(function), place) in _NAMES_A_FUNCTION:
+                return ast.Constant(word_of(node.id))
+            return restore(node)
+
         def restore(node: ast.expr) -> ast.expr:
             match node:
                 case ast.Name(id=placeholder):
@@ -94,8 +101,11 @@ class Expression(NamedTuple):
                         float(word) if kind == "number" else word if kind == "string" else CONSTANTS[word]
                     )
                 case ast.Call(func=ast.Name(id=name)) if all(each.arg for each in node.keywords):
-                    arguments = [restore(each) for each in node.args]
-                    keywords = [ast.keyword(word_of(str(each.arg)), restore(each.value)) for each in node.keywords]
+                    arguments = [argument(name, at, each) for at, each in enumerate(node.args)]
+                    keywords = [
+                        ast.keyword(word_of(str(each.arg)), argument(name, word_of(str(each.arg)), each.value))
+                        for each in node.keywords
+                    ]
                     if name != "_" or (len(arguments) == 1 and not keywords):
                         return ast.Call(ast.Name(word_of(name)), arguments, keywords)
                 case ast.BinOp(op=ast.LShift(), left=ast.BinOp()) | ast.BinOp(op=ast.LShift(), right=ast.BinOp()):
@@ -116,6 +126,38 @@ class Expression(NamedTuple):
     def bridges_gaps(self) -> bool:
         """Whether it can have a value in a row where a column that it reads has none."""
         return not isinstance(self.tree, ast.Name) and any(map(_bridges_gaps, ast.walk(self.tree)))
+
+
+def averaged_within(variables: Iterable[str]) -> set[str]:
+    """The columns that `variables` read only as the groups of `ave`."""
+    groups, others = set[str](), set[str]()
+
+    def visit(node: ast.AST, into: set[str]) -> None:
+        match node:
+            case ast.Name(id=name):
+                into.add(name)
+            case ast.Call(func=ast.Name(id=function), args=arguments, keywords=keywords):
+                for at, each in enumerate([*arguments, *keywords]):
+                    visit(each, groups if function == "ave" and at and isinstance(each, ast.Name) else others)
+            case _:
+                for child in ast.iter_child_nodes(node):
+                    visit(child, into)
+
+    for variable in variables:
+        visit(Expression.of(variable).tree, others)
+    return groups - others
+
+
+def made_factors(variables: Iterable[str]) -> set[str]:
+    """The columns that `variables` take as labels, even if they hold numbers."""
+    found = set()
+    for node in (each for variable in variables for each in ast.walk(Expression.of(variable).tree)):
+        match node:
+            case ast.Call(func=ast.Name(id="interaction" | "ave" as function), args=arguments):
+                found |= {each.id for each in arguments[function == "ave" :] if isinstance(each, ast.Name)}
+            case ast.Call(func=ast.Name(id="C"), args=[ast.Name(id=name), *_]):
+                found.add(name)
+    return found
 
 
 def _bridges_gaps(node: ast.AST) -> bool:

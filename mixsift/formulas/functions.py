@@ -13,6 +13,8 @@ from mixsift.data.frames import Labels, label, truths
 from mixsift.data.frames import labels as to_labels
 from mixsift.errors import listing, unknown
 from mixsift.formulas import bases
+from mixsift.formulas.contrasts import CONTRAST_FUNCTIONS
+from mixsift.formulas.groupings import GROUPING_FUNCTIONS
 from mixsift.formulas.values import Dates, as_labels, is_logical, is_text, level_names, numbers, side_by_side, texts
 
 Learned = dict[str, Any]
@@ -58,7 +60,7 @@ def _relevel(learned: Learned, x: Any, ref: Any) -> Labels:
         learned["first"] = label(ref)
     first = learned["first"]
     found = found.with_levels((first, *(level for level in found.levels if level != first)))
-    return found._replace(ordered=False, is_factor=True, values=None)
+    return found._replace(ordered=False, is_factor=True, values=None, contrasts=None)
 
 
 def _as_numeric(learned: Learned, x: Any) -> np.ndarray:
@@ -169,6 +171,18 @@ def _mean(learned: Learned, x: Any, trim: Any = 0.0, na_rm: bool = True) -> Any:
     return _summary(trimmed)(learned, x)
 
 
+def _quantile(learned: Learned, x: Any, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: bool = True) -> Any:
+    return _summary(lambda values: np.quantile(values, np.asarray(probs, float)))(learned, x)
+
+
+def _seq(start: Any, to: Any, by: Any = None) -> np.ndarray:
+    by = float(np.copysign(1, to - start) if by is None else by)
+    if not by or not 0 <= (to - start) / by <= 1e5:
+        raise ValueError("its step does not lead to its end in at most 100,000 steps")
+    found = start + by * np.arange(int((to - start) / by + 1e-10) + 1)
+    return np.asarray(np.minimum(found, to) if by > 0 else np.maximum(found, to))
+
+
 def _basis(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     @functools.wraps(function)
     def basis(learned: Learned, x: Any, *rest: Any, **named: Any) -> np.ndarray:
@@ -228,6 +242,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": _extreme(np.min),
     "max": _extreme(np.max),
     "sd": _summary(functools.partial(np.std, ddof=1)),
+    "quantile": _quantile,
+    "seq": _seq,
+    **CONTRAST_FUNCTIONS,
+    **GROUPING_FUNCTIONS,
     "poly": _basis(bases.polynomial),
     "bs": _basis(bases.b_spline),
     "ns": _basis(bases.natural_spline),

@@ -16,6 +16,7 @@ from mixsift.formulas.inversion import Inverse, inverse_of
 from mixsift.inference.fitted import Fitted, require_maximum, tested
 from mixsift.inference.hypotheses.coding import Coding
 from mixsift.inference.hypotheses.reference_grid import ReferenceGrid
+from mixsift.inference.hypotheses.selective import family_wise, search_notes
 from mixsift.inference.hypotheses.wald import tidy, wald, without_tests
 from mixsift.inference.prediction.bands import Request
 from mixsift.inference.prediction.means import band
@@ -95,7 +96,15 @@ def marginal_means(
         found = band(
             tested(fit),
             matrix,
-            Request("response", "typical", "confidence", share("level", level), df=df, inverse=inverse.undo),
+            Request(
+                "response",
+                "typical",
+                "confidence",
+                share("level", level),
+                df=df,
+                inverse=inverse.undo,
+                search=fit.search,
+            ),
         )
         table = pd.DataFrame(
             {name: np.where(estimable, each, np.nan).ravel() for name, each in found._asdict().items()}
@@ -105,7 +114,7 @@ def marginal_means(
         quantity += f", taken back from means of {fit.model.formula.response}" * bool(inverse.steps)
     sentences, facts = grid.described()
     table = pd.concat([cells, without_tests(fit, table[["estimate", "se", "df", "lower", "upper"]])], axis=1)
-    return noted(table, f"Means are {quantity}.", *sentences, scale=scale, **facts)
+    return noted(table, f"Means are {quantity}.", *sentences, *search_notes(fit), scale=scale, **facts)
 
 
 def contrast(
@@ -133,8 +142,9 @@ def contrast(
         require_maximum(fit, "adjust=")
     if isinstance(what, str):
         grid = ReferenceGrid(tested(fit), [*_listed(by), what], at)
-        cells, table, families = _pairs(fit, grid, level, df)
-        table, (sentences, facts) = _adjusted(table, adjust, level, families), grid.described()
+        cells, table, weights, families = _pairs(fit, grid, level, df)
+        table = family_wise(fit, weights, table, lambda each: _adjusted(each, adjust, level, families))
+        sentences, facts = grid.described()
         sentences += [f"p-values and intervals have {adjust.capitalize()}'s adjustment."] * (adjust != "none")
     elif by or at or adjust != "none":
         raise MixsiftError("by=, at= and adjust= go with a predictor's name, not with weights on coefficients.")
@@ -145,7 +155,7 @@ def contrast(
     table = pd.concat([cells, table, *([_as_ratios(table)] if fit.likelihood.mean_link.ratio else [])], axis=1)
     meaning = f"Differences are on the scale of {_link_scale(fit)}"
     meaning += f", and ratio is the {fit.likelihood.mean_link.ratio}." if fit.likelihood.mean_link.ratio else "."
-    return noted(without_tests(fit, table), meaning, *sentences, scale="link", **facts)
+    return noted(without_tests(fit, table), meaning, *sentences, *search_notes(fit), scale="link", **facts)
 
 
 def _link_scale(fit: Fitted) -> str:
@@ -160,8 +170,10 @@ def _inverse(fit: Fitted) -> Inverse:
     return inverse_of(fit.model.formula.response, fit.problem.design.variables.interpreter)
 
 
-def _pairs(fit: Fitted, grid: ReferenceGrid, level: float, df: str) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
-    """The pairs, their tests, and for each the number of the set that it is adjusted within."""
+def _pairs(
+    fit: Fitted, grid: ReferenceGrid, level: float, df: str
+) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]:
+    """The pairs, their tests and weights, and for each the number of the set that it is adjusted within."""
     name = grid.shown[-1]
     is_step = len(grid.values[name]) == 1
     if is_step:
@@ -181,7 +193,8 @@ def _pairs(fit: Fitted, grid: ReferenceGrid, level: float, df: str) -> tuple[pd.
     cells = cells.iloc[earlier, :-1].reset_index(drop=True)
     cells.insert(cells.shape[1], "contrast", names, allow_duplicates=True)
     logits = np.arange(len(fit.likelihood.logits))[:, None]
-    return _by_logit(fit, cells), table, (logits * (family[-1] + 1) + family[earlier]).ravel()
+    weights = grid.codings[0].on_parameters(means[later] - means[earlier])
+    return _by_logit(fit, cells), table, weights, (logits * (family[-1] + 1) + family[earlier]).ravel()
 
 
 def _read_weights(fit: Fitted, given: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:

@@ -11,6 +11,9 @@ import pandas as pd
 from mixsift.data.frames import Labels, is_dates, label, labels, mean_of, values
 from mixsift.errors import MixsiftError, listing, unknown
 from mixsift.formulas.cells import Cells, Cluster, crossed
+from mixsift.formulas.expressions import averaged_within, made_factors
+from mixsift.formulas.groupings import AVERAGE_GROUP
+from mixsift.formulas.values import texts
 from mixsift.formulas.variables import Variables, columns_used
 from mixsift.inference.fitted import Fitted
 from mixsift.inference.hypotheses.coding import Coding
@@ -37,7 +40,11 @@ class ReferenceGrid:
         if not isinstance(at, Mapping | None):
             raise MixsiftError("at= maps predictors to values, as in at={'age': [20, 40]}.")
         self.given = {self._column(name): each for name, each in (at or {}).items()}
-        self._levels = {name: found for name in self.known if (found := self._as_factor(name))}
+        self._pooled = averaged_within(self.read) - {*self.shown, *self.given}
+        """The groups of `ave`, whose means are held at their mean as any covariate is."""
+        self._levels = {
+            name: found for name in self.known if name not in self._pooled and (found := self._as_factor(name))
+        }
         self.values = {name: self._values(name) for name in self.known}
         terms = [*(term for each in self.codings for term in each.terms), *zip(formula.every_offset)]
         terms = [tuple(columns_used(term, self.frame)) for term in terms]
@@ -80,7 +87,12 @@ class ReferenceGrid:
         if count > _MOST_CELLS:
             raise MixsiftError(f"That gives {count:,} combinations; the limit is {_MOST_CELLS:,}.")
         grid, cell = self._grid([])
-        return self._rows(grid)[self.shown].iloc[np.unique(cell, return_index=True)[1]].reset_index(drop=True)
+        rows = self._rows(grid)[self.shown].iloc[np.unique(cell, return_index=True)[1]].reset_index(drop=True)
+        for name in self._levels.keys() & self.shown - self.given.keys():
+            uses = [each for each in self.read if name in columns_used([each], self.frame)]
+            if len(uses) == 1 and uses[0].startswith("cut(") and columns_used(uses, self.frame) == [name]:
+                rows[name] = texts(self.design.new_rows(rows, uses)[0][uses[0]])
+        return rows
 
     def averages(self, coding: Coding) -> tuple[np.ndarray, np.ndarray]:
         """For each cell, the mean of each of `coding.columns` and of the offset.
@@ -150,6 +162,8 @@ class ReferenceGrid:
             if chosen.empty or chosen.isna().any():
                 raise MixsiftError(f"at= must give {name} at least one value, and none that is missing.")
             return chosen
+        if name in self._pooled:
+            return pd.Series([AVERAGE_GROUP])
         if name in self._levels:
             codes, first = np.unique(self._levels[name].codes, return_index=True)
             return series.iloc[first[codes >= 0]]
@@ -161,7 +175,11 @@ class ReferenceGrid:
         uses = [self.design.variables[each] for each in self.read if columns_used([each], self.frame) == [name]]
         factors = [each for each in uses if isinstance(each, Labels)]
         is_text = not is_dates(series) and isinstance(values(series), Labels)
-        if is_text or series.nunique() <= max([2, *(len(each.levels) for each in factors)]):
+        if (
+            is_text
+            or name in made_factors(self.read)
+            or series.nunique() <= max([2, *(len(each.levels) for each in factors)])
+        ):
             return labels(series).used()
         if len(factors) < sum(name in columns_used([each], self.frame) for each in self.read):
             return None

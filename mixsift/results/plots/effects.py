@@ -10,6 +10,7 @@ import pandas as pd
 
 from mixsift.data.frames import label
 from mixsift.errors import MixsiftError, listing, unknown
+from mixsift.formulas.expressions import averaged_within
 from mixsift.formulas.variables import columns_used
 from mixsift.inference.fitted import Fitted
 from mixsift.inference.prediction.grids import distinct_values
@@ -31,7 +32,8 @@ def predictor_columns(fit: Fitted) -> list[str]:
     """The columns of the data that the fixed terms read."""
     parts = fit.model.formula.mean_and_parts[: 1 if fit.likelihood.mean_is_inverse_link else None]
     variables = dict.fromkeys(name for part in parts for term in part.terms for name in term)
-    return columns_used(variables, fit.problem.design.frame.iloc[:0])
+    columns = columns_used(variables, fit.problem.design.frame.iloc[:0])
+    return [name for name in columns if name not in averaged_within(variables)]
 
 
 def effects(
