@@ -408,7 +408,8 @@ def union(formulas: Sequence[Formula]) -> Formula:
         terms = sorted(merged(each.terms for each in parts), key=len)
         return Part(name, tuple(terms), merged(each.offsets for each in parts))
 
-    bars, (mean, *parts) = _in_order(merged(each.bars for each in formulas)), map(joined, ("", *SUB_MODELS))
+    present = [name for name in SUB_MODELS if any(each.has(name) for each in formulas)]
+    bars, (mean, *parts) = _in_order(merged(each.bars for each in formulas)), map(joined, ("", *present))
     return Formula(formulas[0].response, mean.terms, bars, mean.offsets, (), *_shared_residuals(formulas)).changed(
         parts=tuple(parts)
     )

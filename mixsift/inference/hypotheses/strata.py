@@ -146,6 +146,8 @@ def _effects(fit: Fitted, part: str, group: Term) -> dict[str, np.ndarray]:
 
 def _has_random_level(fit: Fitted, part: str, group: Term) -> bool:
     """Whether the random effects can shift a whole group, as an intercept or `(0 + f | group)` can."""
+    if (term := fit.model.formula.repeated) and term.group == group:
+        return True
     groups, effects = fit.problem.design.variables.group(group), list(_effects(fit, part, group).values())
     return any(is_constant_within(z, groups) for z in effects) or spans(np.transpose(effects), np.ones((fit.nobs, 1)))
 

@@ -71,11 +71,27 @@ class MarginalEffects:
         return sparse.hstack([*parts, sparse.csr_array((matrix.n, 0))], "csr")
 
 
-def left_out_residuals(point: Point) -> np.ndarray:
-    """Each row less its mean given all the others, over its SD given them."""
+def left_out(point: Point) -> tuple[np.ndarray, np.ndarray]:
+    """Each row less its mean given all the others, and its variance given them."""
     outer = point.rows.n_outer
     precisions = point.precision.diagonal()
     if outer:
         own = point.weighted[:, :outer]
         precisions = precisions - (own * (own @ point.solved.effects_kernel[0, :outer, :outer])).sum(axis=1)
-    return np.asarray(point.weighted @ point.solved.combination[0] / np.sqrt(precisions))
+    spread = point.rows.spread
+    return spread * (point.weighted @ point.solved.combination[0]) / precisions, spread**2 / precisions
+
+
+def log_density(point: Point, coef: np.ndarray, rows: np.ndarray) -> float:
+    """Of the normal response in `rows`, a mask of whole independent clusters, if the mean has the `coef`."""
+    from scipy.sparse.linalg import splu
+
+    data, outer = point.rows, point.rows.n_outer
+    shift = data.fitted - np.linalg.solve(data.spread * data.to_user, coef[: len(data.fitted)])
+    misses, precision = (data.left + data.x @ shift)[rows], point.precision[rows][:, rows]
+    deviance = misses @ precision @ misses - np.log(np.abs(splu(precision.tocsc()).U.diagonal())).sum()
+    if outer:
+        loaded = data.columns()[rows][:, :outer] @ point.likelihood.outer_factor(point.x[None])[0]
+        system, pull = np.eye(outer) + loaded.T @ (precision @ loaded), loaded.T @ (precision @ misses)
+        deviance += np.linalg.slogdet(system)[1] - pull @ np.linalg.solve(system, pull)
+    return float(-0.5 * deviance - rows.sum() * np.log(np.sqrt(2 * np.pi) * data.spread))

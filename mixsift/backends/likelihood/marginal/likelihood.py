@@ -68,11 +68,10 @@ class Likelihood:
         loadings = np.zeros((len(x), rows.width, rows.width - 1))
         np.einsum("bii->bi", loadings[:, outer:-1, outer:])[:] = active
         for (own, covariance), effects, products in zip(self.blocks, rows.effects, rows.z_products, strict=True):
-            factor = _factor(covariance, x[:, own])
-            if effects.columns:
-                loadings[:, effects.columns, effects.columns] = np.kron(np.eye(effects.levels)[None], factor)
-            else:
-                flat = flat + (factor @ factor.mT).reshape(len(x), -1) @ products.T
+            if not effects.columns:
+                flat = flat + _covariance(covariance, x[:, own]).reshape(len(x), -1) @ products.T
+        if outer:
+            loadings[:, :outer, :outer] = self.outer_factor(x)
         inverse, logdet = self.patterns.inverted(flat)
         gram = rows.sandwich(inverse)
         system = loadings.mT @ gram @ loadings
@@ -86,6 +85,14 @@ class Likelihood:
         value = 0.5 * (logdet + (whole if self.reml else part) + squares)
         value[~(np.isfinite(value + whole) & (squares > -1e-9))] = np.inf
         return Solved(value, residual, inverse, gram, kernel, effects_kernel, combination)
+
+    def outer_factor(self, x: np.ndarray) -> np.ndarray:
+        """(B, q, q): a root of the covariance of the outer effects."""
+        found = np.zeros((len(x), self.rows.n_outer, self.rows.n_outer))
+        for (own, covariance), (_, _, levels, columns) in zip(self.blocks, self.rows.effects, strict=True):
+            if columns:
+                found[:, columns, columns] = np.kron(np.eye(levels)[None], _factor(covariance, x[:, own]))
+        return found
 
     def _scales(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(self.rows.weights * np.exp(x[:, self.scale] @ self.rows.disp_sums.T))

@@ -50,12 +50,16 @@ class Point:
         return self.likelihood.solve(self.x[None], self.active)
 
     @cached_property
-    def directions(self) -> np.ndarray:
-        """(x, directions): independent moves of one standard error, by the observed information."""
+    def hessian(self) -> np.ndarray:
         if not len(self.x):
             return np.empty((0, 0))
         gradient = self.likelihood.evaluate(self.x[None], self.active)[1]
-        return inverse_root(hessians(self.likelihood, self.x[None], self.active, gradient)[0])
+        return np.asarray(hessians(self.likelihood, self.x[None], self.active, gradient)[0])
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """(x, directions): independent moves of one standard error, by the observed information."""
+        return inverse_root(self.hessian)
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -66,19 +70,28 @@ class Point:
         """(coefficients of `disp()`, directions)"""
         return np.asarray(self.rows.disp_to_user @ self.directions[self.likelihood.scale])
 
+    def log_scale(self, x: np.ndarray) -> np.ndarray:
+        """The user's log σ, or coefficients of `disp()`."""
+        return np.asarray(self.rows.disp_origin + self.rows.disp_to_user @ x[self.likelihood.scale])
+
+    def factors(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(self.rows.spread * each for each in self.rows.structure.factors(x[self.likelihood.theta]))
+
+    def moved_to(self, x: np.ndarray) -> Estimate:
+        return self._estimate(x, self.likelihood.solve(x[None], self.active))
+
     def _estimate(self, x: np.ndarray, solved: Solved) -> Estimate:
         rows, likelihood, to_user = self.rows, self.likelihood, self.rows.spread * self.rows.to_user
         coef = to_user @ (rows.fitted - solved.combination[0, self.fixed])
         vcov = to_user @ solved.kernel[0, self.fixed, self.fixed] @ to_user.T
-        scale = rows.disp_origin + rows.disp_to_user @ x[likelihood.scale]
+        scale = self.log_scale(x)
         extra = np.exp(scale) if len(scale) else np.ones(1)
         if self.model.formula.parts:
             vcov = np.pad(vcov, (0, len(scale)))
             vcov[len(coef) :, len(coef) :] = self._disp_moves @ self._disp_moves.T
             coef, extra = np.r_[coef, scale], np.empty(0)
-        factors = tuple(rows.spread * each for each in rows.structure.factors(x[likelihood.theta]))
         loglik = float(likelihood.constant(self.active)[0] - solved.value[0])
-        estimate = Estimate(loglik, coef, 0.5 * (vcov + vcov.T), extra, factors)
+        estimate = Estimate(loglik, coef, 0.5 * (vcov + vcov.T), extra, self.factors(x))
         residual = likelihood.residual
         return dataclasses.replace(estimate, residual=residual.value(x[likelihood.shape])) if residual else estimate
 
@@ -86,11 +99,7 @@ class Point:
         found = []
         for direction in self.directions.T:
             step = _STEP / max(1, np.abs(direction).max())
-            below, above = (
-                self._estimate(x, self.likelihood.solve(x[None], self.active))
-                for x in (self.x - step * direction, self.x + step * direction)
-            )
-            found.append((below, above, 2 * step))
+            found.append((self.moved_to(self.x - step * direction), self.moved_to(self.x + step * direction), 2 * step))
         with_mean = np.zeros((len(self.rows.position), len(found)))
         return Curvature(found, np.vstack([with_mean, self._disp_moves]) if self.model.formula.parts else with_mean)
 
