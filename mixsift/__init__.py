@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `mixsift --help` imports neither pandas nor numba.
 _HOMES = {
     "Backend": "backends.protocol",
+    "Checks": "results.checks",
     "CurveFit": "results.curve",
     "CurveSelection": "results.curve_selection",
     "Estimate": "model.estimate",
@@ -19,6 +20,7 @@ _HOMES = {
     "Model": "model.predictor",
     "Problem": "model.problem",
     "ModelTable": "results.model_table",
+    "Propagation": "backends.likelihood.backends",
     "PyMC": "backends.bayes.backend",
     "Quadrature": "backends.likelihood.backends",
     "Score": "model.estimate",
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from mixsift.api.searching import select as select
     from mixsift.backends.bayes.backend import PyMC as PyMC
     from mixsift.backends.likelihood.backends import Laplace as Laplace
+    from mixsift.backends.likelihood.backends import Propagation as Propagation
     from mixsift.backends.likelihood.backends import Quadrature as Quadrature
     from mixsift.backends.protocol import Backend as Backend
     from mixsift.backends.protocol import Fitter as Fitter
@@ -58,6 +61,7 @@ if TYPE_CHECKING:
     from mixsift.model.estimate import Score as Score
     from mixsift.model.predictor import Model as Model
     from mixsift.model.problem import Problem as Problem
+    from mixsift.results.checks import Checks as Checks
     from mixsift.results.curve import CurveFit as CurveFit
     from mixsift.results.curve_selection import CurveSelection as CurveSelection
     from mixsift.results.fit import Fit as Fit

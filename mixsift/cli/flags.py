@@ -101,10 +101,18 @@ CONCLUSIONS = Group(
         _value("--significant", "ALPHA", "show only models whose terms all have p below this", type=values.number),
     ],
 )
+CHECKS = Group(
+    "checks",
+    [
+        _switch("--check", "add every check of the model, or of the best one"),
+        _value("--check-time", "COLUMN", "what orders the rows, to check for autocorrelation too"),
+        _value("--check-group", "COLUMN", "which rows form one series in time (default: the model's groups)"),
+    ],
+)
 BACKEND = Group(
     "backend",
     [
-        _value("--backend", "NAME", "auto (default), laplace, quadrature, pymc or statsmodels"),
+        _value("--backend", "NAME", "auto (default), laplace, quadrature, propagation, pymc or statsmodels"),
         _value("--points", "N", "quadrature: points in each dimension", type=values.count),
         _value("--draws", "N", "pymc: draws in each chain", type=values.count),
         _value("--tune", "N", "pymc: tuning steps in each chain", type=values.count),
