@@ -133,8 +133,11 @@ class Marginal(Protocol):
     def weighted_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """V⁻¹ X and V⁻¹ (y - X β)."""
 
-    def left_out_residuals(self) -> np.ndarray:
-        """Each row less its mean given all the others, over its SD given them."""
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row less its mean given all the others, and its variance given them."""
+
+    def log_density(self, coef: np.ndarray, rows: np.ndarray) -> float:
+        """Of the normal response in `rows`, a mask of whole independent clusters, if the mean has the `coef`."""
 
 
 class Engine(Protocol):

@@ -8,6 +8,7 @@ from mixsift.backends.likelihood.conditional import GroupEffects
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.fitter import LikelihoodFitter
 from mixsift.backends.likelihood.marginal.conditional import MarginalEffects
+from mixsift.backends.likelihood.marginal.profile import MarginalProfile
 from mixsift.backends.likelihood.optimiser import polish
 from mixsift.backends.likelihood.profile import Profile
 from mixsift.backends.likelihood.surroundings import Surroundings
@@ -48,6 +49,6 @@ class LikelihoodEngine(LikelihoodFitter):
         return Surroundings(self.surface(model), estimate).errors()
 
     def profile(self, model: Model, estimate: Estimate, tail: float) -> Callable[[Parameter], tuple[float, float]]:
-        if model.formula.of_residuals:
-            raise MixsiftError("There is no profile interval with repeated() or se(). Use method='bootstrap'.")
+        if self.problem.is_marginal(model):
+            return MarginalProfile(self.by_covariance.point(model, estimate), estimate, tail).interval
         return Profile(self.surface(model), estimate, tail).interval

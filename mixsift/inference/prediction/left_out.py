@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mixsift.families.base import Family
-from mixsift.inference.fitted import Fitted, conditional
+from mixsift.inference.fitted import Fitted, conditional, marginal
+from mixsift.inference.prediction.correlated import normal_of
 from mixsift.inference.prediction.means import linear_predictor
 from mixsift.inference.prediction.population import population_mean
 from mixsift.model.matrix import fitted_matrix
@@ -23,7 +24,7 @@ class LeftOut(NamedTuple):
     eta: np.ndarray
     """(L, n)"""
     spread: np.ndarray
-    """(n, L, L)"""
+    """(n, L, L). Under `repeated()` it is negative where the other visits leave less variance than σ²."""
 
     def take(self, rows: np.ndarray) -> "LeftOut":
         return LeftOut(self.eta[:, rows], self.spread[rows])
@@ -33,7 +34,14 @@ def left_out(fit: Fitted) -> LeftOut:
     family, matrix = fit.likelihood, fitted_matrix(fit.problem, fit.model)
     eta, curved = linear_predictor(fit, matrix, "conditional"), slice(family.n_curved)
     spread = np.zeros((matrix.n, len(eta), len(eta)))
-    if matrix.random:
+    if fit.problem.is_marginal(fit.model):
+        normal, (misses, variances) = normal_of(fit.problem, fit.model), marginal(fit).left_out()
+        eta[0] = normal.values - misses
+        if family.normal:
+            spread[:, 0, 0] = variances - fit.estimate.extra[0] ** 2 / normal.precisions
+        else:
+            eta[1] = 0.5 * np.log(variances * normal.precisions)
+    elif matrix.random:
         slopes, weights = (each / family.frequencies for each in family.curvatures(eta, fit.estimate.extra)[:2])
         covariance, identity = conditional(fit).covariance(matrix)[:, curved, curved], np.eye(family.n_curved)
         shares = identity * (1 + _LEAST_SHARE) - covariance @ weights.T

@@ -9,7 +9,7 @@ import pandas as pd
 from mixsift import limits
 from mixsift.arguments import one_of, whole_number
 from mixsift.errors import MixsiftError
-from mixsift.inference.fitted import Fitted, group_effects, marginal
+from mixsift.inference.fitted import Fitted, group_effects
 from mixsift.inference.prediction import correlated
 from mixsift.inference.prediction.left_out import left_out, quantile_residuals
 from mixsift.inference.prediction.means import linear_predictor
@@ -30,8 +30,6 @@ def residuals(fit: Fitted, kind: str = "response", *, seed: Any = 0) -> pd.Serie
     """
     one_of("kind", kind, ("response", "pearson", "quantile", "normalised"))
     family, extra, index = fit.likelihood, fit.estimate.extra, fit.problem.design.index
-    if kind == "quantile" and fit.problem.is_marginal(fit.model):
-        return pd.Series(marginal(fit).left_out_residuals(), index, name="residual")
     if kind == "quantile":
         found = quantile_residuals(family, left_out(fit), extra, np.random.default_rng(seed))
         return pd.Series(found, index, name="residual")
