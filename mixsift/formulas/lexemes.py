@@ -19,7 +19,7 @@ _LEXEME = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-_R_PACKAGES = ("base", "stats", "splines")
+_R_PACKAGES = ("base", "stats", "splines", "MASS")
 CONSTANTS = {"TRUE": True, "FALSE": False}
 _SPACED = {"+", "-", "*", "==", "!=", "<", "<=", ">", ">=", "&", "|", "&&", "||", "=", "%in%"}
 

@@ -9,7 +9,7 @@ from mixsift.data.checks import Role, check_column
 from mixsift.formulas.expressions import Expression
 from mixsift.formulas.terms import Formula
 
-_DECLARING = {"factor", "as.factor", "ordered", "as.ordered", "as.numeric", "as.integer"}
+_DECLARING = {"C", "factor", "as.factor", "ordered", "as.ordered", "as.numeric", "as.integer"}
 
 
 def check_source(formula: Formula, source: Mapping[str, pd.Series]) -> None:

@@ -149,8 +149,9 @@ class _Spans:
         for cluster in self._cells.clusters:
             on_cells = np.ones((len(columns), len(cluster.weights)))
             for name, levels in cluster.codes.items():
-                wanted = np.array([each.get(name, -1) for each in parts])[:, None]
-                on_cells *= (wanted < 0) | (wanted == np.maximum(levels, 0))
+                for row, own in zip(on_cells, parts, strict=True):
+                    if name in own:
+                        row *= factors[name].by_level(own[name])[np.maximum(levels, 0)]
             gram *= (on_cells * cluster.weights) @ on_cells.T
         return gram
 

@@ -10,6 +10,8 @@ import pandas as pd
 from mixsift.arguments import whole_number
 from mixsift.data.frames import is_dates, labels, mean_of, values
 from mixsift.errors import MixsiftError, unknown
+from mixsift.formulas.expressions import averaged_within, made_factors
+from mixsift.formulas.groupings import AVERAGE_GROUP
 from mixsift.formulas.variables import columns_used
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
@@ -34,7 +36,7 @@ def effect_grid(
     if variable in at:
         raise MixsiftError(f"Give the values of {variable} with values=, not with at=.")
     points = whole_number("points", points, 2, _MOST_ROWS)
-    factors = columns_used(filter(_MAKES_A_FACTOR.search, read), frame) + group_names
+    factors = columns_used(filter(_MAKES_A_FACTOR.search, read), frame) + group_names + list(made_factors(read))
     discrete = {name for name in names + group_names if name in factors or not _is_numeric(frame[name])}
     if given is None:
         given = distinct_values(frame[variable]) if variable in discrete else _span(frame[variable], points)
@@ -48,7 +50,9 @@ def effect_grid(
             raise MixsiftError(f"A conditional effect needs a group, as in at={{{name!r}: ...}}.")
     weights = problem.families[model.family].observations
     for name in names:
-        if name in discrete and name not in chosen:
+        if name in averaged_within(read) and name not in chosen:
+            grid[name] = AVERAGE_GROUP
+        elif name in discrete and name not in chosen:
             grid[name] = distinct_values(frame[name])[
                 np.bincount(labels(frame[name]).used().codes + 1, weights)[1:].argmax()
             ]
