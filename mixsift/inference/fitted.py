@@ -57,15 +57,17 @@ class Search(Protocol):
     def method(self) -> str:
         """The same, for a methods paragraph."""
 
-    @property
-    def ceiling(self) -> float:
-        """The most that a p-value is multiplied by."""
+    def ceiling(self, size: int) -> float:
+        """The most that the p-value of a test of `size` combinations is multiplied by."""
+
+    def errors(self, weights: np.ndarray, se: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standard errors and df of combinations, once they allow for any groups that the search dropped."""
 
     @property
     def knows_gaps(self) -> bool:
         """If not, every p-value is multiplied by the ceiling."""
 
-    def gaps(self, weights: np.ndarray) -> np.ndarray:
+    def gaps(self, weights: np.ndarray, df: float) -> np.ndarray:
         """(any, 2), sorted and disjoint: the changes in a combination's estimate with which a rival would have won."""
 
 
