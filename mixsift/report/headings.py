@@ -20,6 +20,8 @@ _HEADINGS = {
     "den_df": "Denominator df",
     "loglik": "Log-likelihood",
     "ml_se": "Uncorrected SE",
+    "model_se": "Model-based SE",
+    "rows": "Rows",
     "n_models": "Models",
     "n_params": "Parameters",
     "nobs": "Rows",
@@ -33,7 +35,7 @@ _HEADINGS = {
     "ratio_lower": "Ratio, lower",
     "ratio_upper": "Ratio, upper",
 }
-_IN_A_NOTE = re.compile(r"\b(ml_se|n_params|delta_se|p_positive|r2)\b(?= is )")
+_IN_A_NOTE = re.compile(r"\b(ml_se|model_se|n_params|delta_se|p_positive|r2)\b(?= is )")
 
 
 def heading(name: str) -> str:

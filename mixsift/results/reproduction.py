@@ -10,6 +10,7 @@ from mixsift.data.frames import Labels, is_dates, labels, values
 from mixsift.errors import listing
 from mixsift.formulas.terms import Formula
 from mixsift.formulas.variables import all_variables, columns_used
+from mixsift.model.estimate import PROPAGATED
 from mixsift.model.problem import Problem
 from mixsift.report.calls import Source
 from mixsift.report.document import Facts, Section, Table
@@ -81,8 +82,8 @@ def problem_options(problem: Problem, families: list[str]) -> dict[str, Any]:
 def backend_argument(backend: Backend, points: int | None = None) -> str | None:
     """`points` pins the approximation of a ranking's row, which a lone fit might choose otherwise."""
     state = backend_state(backend)
-    if points and state["name"] in ("auto", "quadrature"):
-        return "laplace" if points == 1 else Source(f"ms.Quadrature(points={points})")
+    if points is not None and state["name"] in ("auto", "quadrature"):
+        return {1: "laplace", PROPAGATED: "propagation"}.get(points) or Source(f"ms.Quadrature(points={points})")
     if state["name"] is None:
         return Source(f"{state['class']}(...)")
     options = ", ".join(f"{name}={value!r}" for name, value in state["options"].items())

@@ -7,25 +7,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixsift.arguments import share, tail_of
-from mixsift.data.frames import Labels, is_dates, label
-from mixsift.distributions import t_multiplier
+from mixsift.arguments import one_of, share
+from mixsift.data.frames import Labels
 from mixsift.errors import MixsiftError, unknown
 from mixsift.families.links import ALL_NUMBERS
 from mixsift.formulas.inversion import Inverse, inverse_of
 from mixsift.inference.fitted import Fitted, require_maximum, tested
 from mixsift.inference.hypotheses.coding import Coding
+from mixsift.inference.hypotheses.multiplicity import ADJUSTMENTS, adjusted
+from mixsift.inference.hypotheses.pairs import comparisons
+from mixsift.inference.hypotheses.quantities import summed, tests_of
 from mixsift.inference.hypotheses.reference_grid import ReferenceGrid
 from mixsift.inference.hypotheses.selective import family_wise, search_notes
-from mixsift.inference.hypotheses.wald import tidy, wald, without_tests
+from mixsift.inference.hypotheses.wald import covariance_of, tidy, wald, without_tests
 from mixsift.inference.prediction.bands import Request
+from mixsift.inference.prediction.draws import is_linear
 from mixsift.inference.prediction.means import band
 from mixsift.model.nesting import spans
 from mixsift.report.noted import noted
 
 Names = str | Sequence[str]
-_ADJUSTMENTS = ("none", "bonferroni", "tukey")
-_MOST_PAIRS = 2_000
+_SCALES = ("response", "link")
 
 
 def ratios(fit: Fitted, level: float = 0.95, *, df: str = "auto") -> pd.DataFrame:
@@ -72,49 +74,46 @@ def marginal_means(
     *,
     at: Mapping[str, Any] | None = None,
     scale: str = "response",
+    weights: str = "equal",
+    average: str = "link",
     level: float = 0.95,
     df: str = "auto",
 ) -> pd.DataFrame:
     """The mean of a typical group at each combination of `by` and `factors`, as LSMEANS and emmeans give it.
 
-    The linear predictor is averaged equally over the levels of other factors, with other numbers at their means.
+    It is averaged over the levels of other factors, with other numbers at their means.
 
     Args:
         at: Values for any predictors, such as `{"age": [20, 40]}`.
         scale: `response` gives means, probabilities or each category's probability; `link` gives the linear
             predictor, which for an ordinal model is measured from the mean threshold.
+        weights: `equal`, or `proportional` to how often the other factors' levels occur.
+        average: `link` averages the linear predictor; `response` averages the means or probabilities, as emmeans
+            does for a nominal or ordinal outcome.
     """
-    if scale not in ("response", "link"):
-        raise unknown("scale", scale, ("response", "link"))
-    grid = ReferenceGrid(tested(fit), [*_listed(by), *_listed(factors)], at)
-    family, cells, inverse = fit.likelihood, grid.cells(), _inverse(fit)
+    grid, inverse = _grid(fit, [*listed(by), *listed(factors)], at, scale, weights, average), _inverse(fit)
+    family, cells = fit.likelihood, grid.cells()
     if scale == "link":
         table = _on_link(fit, grid.codings[0], *grid.averages(grid.codings[0]), level, df)
-        cells, quantity = _by_logit(fit, cells), f"on the scale of {_link_scale(fit)}"
+    elif average == "response" and not _is_linear(fit):
+        table = _within_support(fit, _on_response(fit, grid, None, average, level, df)[0])
     else:
         matrix, estimable = grid.matrix()
-        found = band(
-            tested(fit),
-            matrix,
-            Request(
-                "response",
-                "typical",
-                "confidence",
-                share("level", level),
-                df=df,
-                inverse=inverse.undo,
-                search=fit.search,
-            ),
-        )
+        request = Request("response", "typical", "confidence", share("level", level), df=df, inverse=inverse.undo)
+        found = band(tested(fit), matrix, request._replace(search=fit.search))
         table = pd.DataFrame(
             {name: np.where(estimable, each, np.nan).ravel() for name, each in found._asdict().items()}
         )
-        cells = _repeated(cells, "category", family.levels) if family.categorical else cells
+    if scale == "link":
+        quantity = f"on the scale of {_link_scale(fit)}"
+    else:
         quantity = "probabilities" if family.gives_probabilities else f"in the units of {inverse.name}"
         quantity += f", taken back from means of {fit.model.formula.response}" * bool(inverse.steps)
-    sentences, facts = grid.described()
-    table = pd.concat([cells, without_tests(fit, table[["estimate", "se", "df", "lower", "upper"]])], axis=1)
-    return noted(table, f"Means are {quantity}.", *sentences, *search_notes(fit), scale=scale, **facts)
+    sentences, facts = grid.described("" if scale == "link" or _is_linear(fit) else average)
+    table = without_tests(fit, table[["estimate", "se", "df", "lower", "upper"]])
+    table = pd.concat([by_output(fit, cells, scale), table], axis=1)
+    notes = [f"Means are {quantity}.", *sentences, *search_notes(fit)]
+    return noted(table, *notes, scale=scale, title="marginal means", **facts)
 
 
 def contrast(
@@ -122,40 +121,130 @@ def contrast(
     what: str | Mapping[str, Any],
     by: Names = (),
     *,
+    across: Names = (),
+    control: Any = None,
     at: Mapping[str, Any] | None = None,
     adjust: str = "none",
+    scale: str = "link",
+    weights: str = "equal",
+    average: str = "link",
     level: float = 0.95,
     df: str = "auto",
 ) -> pd.DataFrame:
-    """Differences on the link scale, with odds or rate ratios where the link gives them.
+    """Differences between marginal means, with odds or rate ratios where the link gives them.
 
     Args:
         what: A predictor, to compare every pair of its marginal means; a number is compared one unit above its
             mean unless `at` gives it values. Or weights on coefficients, as in `{"race": 1, "region:race": 1}`,
             or several such sets, each under a name.
-        by: ModelMatrix within whose levels the pairs are compared.
-        adjust: `none`, `bonferroni` or `tukey`, for the pairs within one level of `by` and one logit.
+        by: Predictors within whose levels the pairs are compared.
+        across: Predictors between whose levels those differences are compared in turn: differences of differences.
+        control: The level of `what` that every other is compared with, or a dict that gives one for `across` too.
+        adjust: `none`, `holm`, `bonferroni`, `tukey` (for all pairs) or `dunnett` (with a control), for the
+            comparisons within one level of `by` and one logit or category.
+        scale: `link`, or `response` for differences of means or probabilities.
+        weights: As in `marginal_means`.
+        average: As in `marginal_means`.
     """
-    if adjust not in _ADJUSTMENTS:
-        raise unknown("adjustment", adjust, _ADJUSTMENTS)
+    if adjust not in ADJUSTMENTS:
+        raise unknown("adjustment", adjust, ADJUSTMENTS)
     if adjust != "none":
         require_maximum(fit, "adjust=")
     if isinstance(what, str):
-        grid = ReferenceGrid(tested(fit), [*_listed(by), what], at)
-        cells, table, weights, families = _pairs(fit, grid, level, df)
-        table = family_wise(fit, weights, table, lambda each: _adjusted(each, adjust, level, families))
-        sentences, facts = grid.described()
-        sentences += [f"p-values and intervals have {adjust.capitalize()}'s adjustment."] * (adjust != "none")
-    elif by or at or adjust != "none":
-        raise MixsiftError("by=, at= and adjust= go with a predictor's name, not with weights on coefficients.")
+        if adjust == "tukey" and (across or control is not None):
+            raise MixsiftError("Tukey's adjustment is for all pairs of means. Use adjust='dunnett' or adjust='holm'.")
+        if adjust == "dunnett" and control is None:
+            raise MixsiftError("Dunnett's adjustment is for comparisons with a control. Name its level with control=.")
+        grid = _grid(fit, [*listed(by), *listed(across), what], at, scale, weights, average)
+        compared = comparisons(grid, len(listed(across)) + 1, control)
+        is_plain = scale == "link" or _is_linear(fit)
+        if is_plain:
+            table, gradient = _differences_on_link(fit, grid, compared.weights, level, df)
+        else:
+            table, gradient = _on_response(fit, grid, compared.weights, average, level, df)
+        cells, outputs = by_output(fit, compared.rows, scale), np.arange(len(table) // len(compared.rows))
+        families = (outputs[:, None] * len(compared.rows) + compared.families).ravel()
+        sentences, facts = grid.described("" if is_plain else average)
+    elif by or across or at or control is not None or (scale, weights, average) != ("link", "equal", "link"):
+        raise MixsiftError("by=, across=, control=, at=, scale=, weights= and average= go with a predictor's name.")
+    elif adjust in ("tukey", "dunnett"):
+        raise MixsiftError("Weights on coefficients take adjust='holm' or adjust='bonferroni'.")
     else:
-        names, weights = _read_weights(fit, what)
-        cells, table = pd.DataFrame({"contrast": names}), wald(fit, weights, level, df)
+        names, gradient = _read_weights(fit, what)
+        cells, table = pd.DataFrame({"contrast": names}), wald(fit, gradient, level, df)
+        families = np.zeros(len(names), int)
         sentences, facts = ["They are the coefficients with the weights given, and nothing is averaged."], {}
-    table = pd.concat([cells, table, *([_as_ratios(table)] if fit.likelihood.mean_link.ratio else [])], axis=1)
-    meaning = f"Differences are on the scale of {_link_scale(fit)}"
-    meaning += f", and ratio is the {fit.likelihood.mean_link.ratio}." if fit.likelihood.mean_link.ratio else "."
-    return noted(without_tests(fit, table), meaning, *sentences, *search_notes(fit), scale="link", **facts)
+    together = functools.partial(
+        adjusted,
+        adjust=adjust,
+        level=level,
+        families=families,
+        covariance=lambda at: covariance_of(fit, gradient[at], df),
+    )
+    table, ratio = family_wise(fit, gradient, table, together), fit.likelihood.mean_link.ratio * (scale == "link")
+    table = pd.concat([cells, table, *([_as_ratios(table)] if ratio else [])], axis=1)
+    if scale == "link":
+        unit = f"on the scale of {_link_scale(fit)}"
+    else:
+        unit = "in probability" if fit.likelihood.gives_probabilities else f"in the units of {_inverse(fit).name}"
+    meaning = f"Differences{' of differences' * bool(across)} are {unit}"
+    meaning += f", and ratio is the {f'ratio of {ratio}s' if across else ratio}." if ratio else "."
+    notes = [meaning, *sentences, ADJUSTMENTS[adjust], *search_notes(fit)]
+    return noted(without_tests(fit, table), *notes, scale=scale, title="contrasts", **facts)
+
+
+def _grid(
+    fit: Fitted, shown: Sequence[str], at: Mapping[str, Any] | None, scale: str, weights: str, average: str
+) -> ReferenceGrid:
+    if scale not in _SCALES:
+        raise unknown("scale", scale, _SCALES)
+    one_of("weights", weights, ("equal", "proportional"))
+    one_of("average", average, _SCALES)
+    if (scale, average) == ("link", "response"):
+        raise MixsiftError("average='response' needs scale='response'.")
+    return ReferenceGrid(tested(fit), shown, at, proportional=weights == "proportional")
+
+
+def _is_linear(fit: Fitted) -> bool:
+    """Whether the mean, in the units of the data, is the linear predictor."""
+    return is_linear(fit.likelihood, Request()) and not _inverse(fit).steps
+
+
+def _differences_on_link(
+    fit: Fitted, grid: ReferenceGrid, shares: Any, level: float, df: str
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The tests, and their weights on the parameters. What cancels but for rounding is zero."""
+    coding = grid.codings[0]
+    means, offset = grid.averages(coding)
+    columns = np.where(np.abs(shares @ means) > 1e-14 * (abs(shares) @ np.abs(means)), shares @ means, 0)
+    return _on_link(fit, coding, columns, shares @ offset, level, df), coding.on_parameters(columns)
+
+
+def _on_response(
+    fit: Fitted, grid: ReferenceGrid, shares: Any, average: str, level: float, df: str
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The same for `shares` times the cells' means, or without `shares` for the means of the whole grid's cells."""
+    if average == "response":
+        matrix, estimable, averaging = grid.whole()
+        shares = averaging if shares is None else shares @ averaging
+    else:
+        matrix, estimable = grid.matrix()
+    found = summed(fit, matrix, shares, Request("response", "typical", inverse=_inverse(fit).undo))
+    table = tests_of(fit, found, level, df)
+    table.loc[np.resize(abs(shares) @ ~estimable > 0, len(table))] = np.nan
+    return table, found.gradient
+
+
+def _within_support(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:
+    """Intervals of means moved to a scale without bounds and back, so that a probability's stays within 0 and 1."""
+    if fit.posterior:
+        return table
+    support, mean = fit.likelihood.mean_link.support, table.estimate.to_numpy()
+    with np.errstate(all="ignore"):
+        centre, slope = support.unbounded(mean), support.slope(mean)
+        return table.assign(
+            **{end: support.back(centre + (table[end].to_numpy() - mean) * slope) for end in ("lower", "upper")}
+        )
 
 
 def _link_scale(fit: Fitted) -> str:
@@ -168,33 +257,6 @@ def _inverse(fit: Fitted) -> Inverse:
     if fit.likelihood.discrete:
         return Inverse(fit.model.formula.response)
     return inverse_of(fit.model.formula.response, fit.problem.design.variables.interpreter)
-
-
-def _pairs(
-    fit: Fitted, grid: ReferenceGrid, level: float, df: str
-) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]:
-    """The pairs, their tests and weights, and for each the number of the set that it is adjusted within."""
-    name = grid.shown[-1]
-    is_step = len(grid.values[name]) == 1
-    if is_step:
-        if name in grid.given or is_dates(grid.values[name]):
-            raise MixsiftError(f"A contrast needs at least two values of {name}. Give them with at=.")
-        grid.values[name] = pd.Series(grid.values[name].iloc[0] + np.arange(2))
-    cells = grid.cells()
-    outer = cells.iloc[:, :-1].to_numpy()
-    family = np.r_[0, np.cumsum((outer[1:] != outer[:-1]).any(axis=1))]
-    earlier, later = np.nonzero(np.triu(family[:, None] == family, 1))
-    if not 0 < len(earlier) <= _MOST_PAIRS:
-        raise MixsiftError(f"That gives {len(earlier):,} pairs; the limit is {_MOST_PAIRS:,}, and the least is 1.")
-    shown = [label(value) for value in cells[name].tolist()]
-    names = ["one unit more" if is_step else f"{shown[b]} - {shown[a]}" for a, b in zip(earlier, later, strict=True)]
-    means, offset = grid.averages(grid.codings[0])
-    table = _on_link(fit, grid.codings[0], means[later] - means[earlier], offset[later] - offset[earlier], level, df)
-    cells = cells.iloc[earlier, :-1].reset_index(drop=True)
-    cells.insert(cells.shape[1], "contrast", names, allow_duplicates=True)
-    logits = np.arange(len(fit.likelihood.logits))[:, None]
-    weights = grid.codings[0].on_parameters(means[later] - means[earlier])
-    return _by_logit(fit, cells), table, weights, (logits * (family[-1] + 1) + family[earlier]).ravel()
 
 
 def _read_weights(fit: Fitted, given: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
@@ -215,8 +277,12 @@ def _read_weights(fit: Fitted, given: Mapping[str, Any]) -> tuple[list[str], np.
     return names, weights
 
 
-def _by_logit(fit: Fitted, cells: pd.DataFrame) -> pd.DataFrame:
-    return _repeated(cells, "logit", fit.likelihood.logits) if any(fit.likelihood.logits) else cells
+def by_output(fit: Fitted, cells: pd.DataFrame, scale: str) -> pd.DataFrame:
+    """The cells once for each logit or category, if the model has several on this scale."""
+    family = fit.likelihood
+    if scale == "link":
+        return _repeated(cells, "logit", family.logits) if any(family.logits) else cells
+    return _repeated(cells, "category", family.levels) if family.categorical else cells
 
 
 def _on_link(fit: Fitted, coding: Coding, means: np.ndarray, offset: np.ndarray, level: float, df: str) -> pd.DataFrame:
@@ -227,7 +293,7 @@ def _on_link(fit: Fitted, coding: Coding, means: np.ndarray, offset: np.ndarray,
     return table
 
 
-def _listed(names: Names) -> list[str]:
+def listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
@@ -248,21 +314,3 @@ def _as_ratios(table: pd.DataFrame) -> pd.DataFrame:
     logs = table[["estimate", "lower", "upper"]].where(table.se.notna())
     with np.errstate(over="ignore"):
         return pd.DataFrame(np.exp(logs.to_numpy()), table.index, ["ratio", "ratio_lower", "ratio_upper"])
-
-
-def _adjusted(table: pd.DataFrame, adjust: str, level: float, families: np.ndarray) -> pd.DataFrame:
-    """p-values and intervals that hold at once for the estimable pairs within each of the `families`."""
-    pairs = np.bincount(families, table.se.notna().to_numpy())[families].clip(1)
-    if adjust == "none" or pairs.max() == 1:
-        return table
-    if adjust == "bonferroni":
-        p = np.minimum(pairs * table.p, 1)
-        margin = table.se * t_multiplier(table.df, tail_of(level) / pairs)
-    else:
-        from scipy.stats import studentized_range
-
-        means = (1 + np.sqrt(1 + 8 * pairs)) / 2
-        quantile = np.vectorize(functools.cache(functools.partial(studentized_range.ppf, level)))
-        margin = table.se * quantile(means, table.df.round(4).fillna(0)) / np.sqrt(2)
-        p = studentized_range.sf(np.sqrt(2) * table.statistic.abs(), means, table.df)
-    return table.assign(p=p, lower=table.estimate - margin, upper=table.estimate + margin)

@@ -19,7 +19,7 @@ from mixsift.inference.fitted import Fitted
 from mixsift.inference.hypotheses.coding import Coding
 from mixsift.model.matrix import ModelMatrix
 
-_MOST_CELLS = 2_000
+_MOST_CELLS, _MOST_ROWS = 2_000, 200_000
 
 
 class ReferenceGrid:
@@ -28,18 +28,20 @@ class ReferenceGrid:
     A nested factor has only the levels that occur within each level of the factors above it.
     """
 
-    def __init__(self, fit: Fitted, shown: Sequence[str], at: Mapping[str, Any] | None) -> None:
-        self.fit, self.design = fit, fit.problem.design
+    def __init__(
+        self, fit: Fitted, shown: Sequence[str], at: Mapping[str, Any] | None, *, proportional: bool = False
+    ) -> None:
+        self.fit, self.design, self.proportional = fit, fit.problem.design, proportional
         self.codings = [Coding(fit, each) for each in fit.problem.predictors(fit.model)]
         self.frame, formula = self.design.frame, fit.model.formula
         self.read = [*formula._replace(bars=()).predictors, *formula.every_offset]
         self.known = columns_used(self.read, self.frame)
-        self.shown = [self._column(name) for name in shown]
+        self.shown = [self.column(name) for name in shown]
         if not self.shown or len(set(self.shown)) < len(self.shown):
             raise MixsiftError("Name at least one predictor, and each only once.")
         if not isinstance(at, Mapping | None):
             raise MixsiftError("at= maps predictors to values, as in at={'age': [20, 40]}.")
-        self.given = {self._column(name): each for name, each in (at or {}).items()}
+        self.given = {self.column(name): each for name, each in (at or {}).items()}
         self._pooled = averaged_within(self.read) - {*self.shown, *self.given}
         """The groups of `ave`, whose means are held at their mean as any covariate is."""
         self._levels = {
@@ -55,7 +57,25 @@ class ReferenceGrid:
         nested = [each for each in self._cells.clusters if len(each.codes) > 1]
         free = {name: len(own) for name, own in self.values.items() if not any(name in each.codes for each in nested)}
         alone = [Cluster({name: np.arange(size)}, np.full(size, 1 / size)) for name, size in free.items()]
-        return [*map(self._at_values, nested), *alone]
+        if not self.proportional:
+            return [*map(self._at_values, nested), *alone]
+        is_averaged = {name: name in self._levels and name not in self.shown for name in free}
+        others = [each for name, each in zip(free, alone, strict=True) if not is_averaged[name]]
+        jointly = [name for name in free if is_averaged[name]]
+        return [*map(self._as_found, [*(list(each.codes) for each in nested), *[jointly] * bool(jointly)]), *others]
+
+    def _as_found(self, names: Sequence[str]) -> Cluster:
+        """The combinations of some factors, weighted by their observations among the rows that `at` allows."""
+        codes = {}
+        for name, own in self._levels.items():
+            wanted = tuple(label(each) for each in self.values[name].tolist())
+            codes[name] = own.with_levels(wanted).codes if name in self.given else own.codes
+        kept = np.all([own >= 0 for own in codes.values()], axis=0)
+        if not kept.any():
+            raise MixsiftError("No row has the values in at=, so there are no proportions to weight by.")
+        cells, cell = np.unique(np.transpose([codes[name][kept] for name in names]), axis=0, return_inverse=True)
+        counts = np.bincount(cell.ravel(), self.fit.likelihood.observations[kept])
+        return Cluster(dict(zip(names, cells.T, strict=True)), counts / counts.sum())
 
     def _at_values(self, cluster: Cluster) -> Cluster:
         codes, kept = dict(cluster.codes), np.ones(len(cluster.weights), bool)
@@ -114,38 +134,56 @@ class ReferenceGrid:
 
     def matrix(self) -> tuple[ModelMatrix, np.ndarray]:
         """The cells as rows to predict at, and which of them the data determine."""
+        return self._as_matrix([self.averages(coding) for coding in self.codings])
+
+    def whole(self) -> tuple[ModelMatrix, np.ndarray, Any]:
+        """The same for every combination of all predictors, and the sparse (cells, rows) that averages those."""
+        from scipy.sparse import csr_array
+
+        if (count := math.prod(len(each.weights) for each in self._clusters())) > _MOST_ROWS:
+            raise MixsiftError(f"average='response' needs {count:,} combinations; the limit is {_MOST_ROWS:,}.")
+        grid, cell = self._grid(self.known)
+        variables, design = self.design.new_rows(self._rows(grid), self.read)[0], self.design
+        parts = [
+            (design.matrix(each.columns, variables), design.offset(each.predictor.offsets, variables))
+            for each in self.codings
+        ]
+        shares = grid.weights / np.bincount(cell, grid.weights)[cell]
+        return *self._as_matrix(parts), csr_array((shares, (cell, np.arange(len(cell)))))
+
+    def _as_matrix(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[ModelMatrix, np.ndarray]:
         fixed, offsets, estimable = [], [], []
-        for coding in self.codings:
-            means, offset = self.averages(coding)
-            fixed.append(means[:, [column in coding.predictor.columns for column in coding.columns]])
+        for coding, (columns, offset) in zip(self.codings, parts, strict=True):
+            fixed.append(columns[:, [column in coding.predictor.columns for column in coding.columns]])
             offsets += [offset] * len(coding.predictor.labels)
-            estimable.append(coding.estimable(means))
-        return ModelMatrix([each.predictor for each in self.codings], fixed, np.array(offsets)), np.all(
-            estimable, axis=0
-        )
+            estimable.append(coding.estimable(columns))
+        matrix = ModelMatrix([each.predictor for each in self.codings], fixed, np.array(offsets))
+        return matrix, np.all(estimable, axis=0)
 
     def _averaging(self, needed: Sequence[str]) -> tuple[Variables, Callable[[np.ndarray], np.ndarray]]:
         grid, cell = self._grid(columns_used(needed, self.frame))
         shares = grid.weights / np.bincount(cell, grid.weights)[cell]
         return self.design.new_rows(self._rows(grid), needed)[0], lambda values: np.bincount(cell, shares * values)
 
-    def described(self) -> tuple[list[str], dict[str, Any]]:
-        """What the cells are averaged over and held at, in words and as values."""
+    def described(self, scale: str = "") -> tuple[list[str], dict[str, Any]]:
+        """What the cells are averaged over, on which `scale`, and held at, in words and as values."""
         others = {name: own.tolist() for name, own in self.values.items() if name not in self.shown}
         determined = self._cells.closure(self.shown)
         averaged = {name: own for name, own in others.items() if len(own) > 1 and name not in determined}
         held = {name: own[0] for name, own in others.items() if len(own) == 1}
         over = (f"{name} ({listing(map(_shown, own), 4)})" for name, own in averaged.items())
         nests = [f"{name} in {' and '.join(parents)}" for name, parents in self._cells.parents.items() if parents]
+        how = "proportional" if self.proportional else "equal"
         sentences = [
-            averaged and f"Averaged with equal weights over {listing(over, 30)}.",
+            averaged
+            and f"Averaged with {how} weights over {listing(over, 30)}{f', on the {scale} scale' * bool(scale)}.",
             held and f"Held at {listing((f'{name} = {_shown(own)}' for name, own in held.items()), 30)}.",
             nests and f"Nested: {listing(nests)}.",
             self.fit.model.formula.bars and "Random effects are zero, as in a typical group.",
         ]
         return [each for each in sentences if isinstance(each, str)], {"averaged_over": averaged, "held": held}
 
-    def _column(self, name: str) -> str:
+    def column(self, name: str) -> str:
         """The column that the user means: `factor(dose)` and `dose` are the same one."""
         inside = columns_used([name], self.frame) if name in self.read else [name]
         if len(inside) != 1 or inside[0] not in self.known:
