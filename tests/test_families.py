@@ -13,7 +13,9 @@ from mixsift.families.response import Response
 from mixsift.families.rows import call_skew
 
 NAMES = {f"{kind}({link})": family for kind, family in FAMILIES.items() for link in family.links}
-PLAIN = [(name, False) for name in NAMES] + [(name, True) for name in NAMES if name.startswith("binomial")]
+PLAIN = [(name, name.startswith("betabinomial")) for name in NAMES] + [
+    (name, True) for name in NAMES if name.startswith("binomial")
+]
 MODELLED = [
     (name, "binomial" in name, parts, random)
     for name, family in NAMES.items()
@@ -33,10 +35,10 @@ def every_outcome(name, with_trials=False, parts=(), random=()):
     if with_trials:
         y = np.column_stack([np.arange(8.0), 7 - np.arange(8.0)])
     if not FAMILIES[kind].discrete:
-        y = np.r_[np.linspace(0.02, 0.98, 25), [0.0] * ("hurdle" in parts)]
+        y = np.r_[np.linspace(0.02, 0.98, 25), [0.0] if {"zi", "hurdle"} & set(parts) else FAMILIES[kind].masses]
     (family,) = bind(name, Response("y", y, has_hurdle="hurdle" in parts), search=False).values()
     family = family.modelling(parts, random)
-    return family, np.array([-1.0, 0.2, 0.9] if kind == "ordinal" else [0.8] * len(family.extra_names))
+    return family, np.r_[[-1.0, 0.2, 0.9][: family.n_thresholds], [0.8] * (len(family.extras) - family.n_thresholds)]
 
 
 def central_difference(function, at, direction, step=1e-5):

@@ -331,6 +331,12 @@ class Family(ABC):
         on_eta = np.tile(np.eye(size), (n, 1))
         return Constraints(np.arange(n).repeat(size), on_eta, np.zeros((n * size, 0)), np.ones(n * size, bool))
 
+    def falling_at(self, lowest: np.ndarray) -> Constraints:
+        """The constraints under which the mean may fall in the `lowest` rows, and nothing else may move."""
+        found = Family.constraints(self)
+        free = lowest[found.row] & (found.on_eta[:, 0] != 0)
+        return found._replace(on_eta=-found.on_eta, exact=~free)
+
     def prior_scales(self, offset: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """From the response alone, for default priors: each channel's centre, their spread, and the size of φ."""
         eta, phi = self.start()

@@ -18,7 +18,7 @@ from mixsift.families.zeros import TakesZeros
 class Binomial(TakesZeros):
     """y events in `trials`, each with probability F(η)."""
 
-    kind = "binomial"
+    kind: ClassVar[str] = "binomial"
     links = DISTRIBUTIONS
     sub_models: tuple[str, ...] = ("zi",)
     options: ClassVar[tuple[str, ...]] = ("event",)
@@ -61,7 +61,7 @@ class Binomial(TakesZeros):
         if self.response.weights is None:
             raise MixsiftError(
                 f"{self.response.name} holds proportions. Give the number of trials as weights, or use "
-                "cbind(events, non-events)."
+                "cbind(events, non-events). Proportions that count no trials take the beta or ordbeta family."
             )
         self.trials = self.response.frequencies()
         events = shares * self.trials
@@ -97,7 +97,7 @@ class Binomial(TakesZeros):
 
     @property
     def informative_observations(self) -> float:
-        return float(self.packed.sum(axis=1).min())
+        return float(min(self.frequencies @ self.y, self.frequencies @ (self.trials - self.y)))
 
     def with_response(self, y: np.ndarray) -> Self:
         return type(self)(Response(self.response.name, np.column_stack([y, self.trials - y]).astype(float)), self.link)
@@ -127,7 +127,7 @@ class Binomial(TakesZeros):
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         """One step of iteratively reweighted least squares from the overall rate."""
-        quantile, rate = self.mean_link.function, self.packed[0].sum() / self.packed.sum()
+        quantile, rate = self.mean_link.function, self.frequencies @ self.y / self.observations.sum()
         if not self._binary:
             return quantile((self.y + rate) / (self.trials + 1))[None], np.empty(0)
         step = 1e-3 * min(rate, 1 - rate)
@@ -149,15 +149,11 @@ class Binomial(TakesZeros):
 
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """The probability of the event."""
-        return self._chance(eta, (1, 0))[None]
+        return np.asarray(self.mean_link.tails(eta[:1])[0])
 
     def _miss(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """1 - `mean`, with all its digits."""
-        return self._chance(eta, (0, 1))
-
-    def _chance(self, eta: np.ndarray, counts: tuple[int, int]) -> np.ndarray:
-        packed = np.repeat(np.array(counts, float)[:, None], eta[0].size, axis=1)
-        return np.exp(-self.derivatives(eta.reshape(1, -1), np.empty(0), packed)[0]).reshape(eta.shape[1:])
+        return np.asarray(self.mean_link.tails(eta[0])[1])
 
     def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return np.asarray(self.mean(eta, extra) * self._miss(eta, extra) / self.trials)

@@ -19,7 +19,6 @@ class Gamma(TakesZeros, Dispersed):
     kind = "gamma"
     links = ("log",)
     sub_models = ("hurdle", "disp")
-    sets = ("continuous",)
     discrete = False
     description = "the variance is mean^2 / dispersion"
     scale, power = Extra("dispersion", "scale"), -2
@@ -27,7 +26,7 @@ class Gamma(TakesZeros, Dispersed):
     def __init__(self, response: Response, link: str) -> None:
         super().__init__(response, link)
         self.y, self.frequencies = response.positive(self.kind), response.frequencies()
-        self.packed = np.array([np.log(self.above_zero()), self.frequencies])
+        self.packed = np.array([np.log(self.leave_zeros_to_hurdle()), self.frequencies])
 
     def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet, others: list[Jet]) -> Jet:
         """k (r - 1 - log r) + h(k), where r = y / μ and h is `gamma_remainder`."""

@@ -17,8 +17,7 @@ class Gaussian(Dispersed):
     """y ~ N(η, σ² / precision). The kernel's `response` is y and the precision."""
 
     kind: ClassVar[str] = "gaussian"
-    links: ClassVar[tuple[str, ...]] = ("identity",)
-    sets = ("continuous",)
+    links: ClassVar[tuple[str, ...]] = ("identity", "log")
     discrete = False
     weights_are_precisions = True
     reml_by_default: ClassVar[bool] = True
@@ -35,6 +34,10 @@ class Gaussian(Dispersed):
         y = self.response.numbers(self.kind)
         require_variation(self.response.name, y)
         return y, y
+
+    @property
+    def name(self) -> str:
+        return self.kind
 
     @property
     def unit(self) -> float:  # type: ignore[override]

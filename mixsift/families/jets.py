@@ -146,10 +146,14 @@ class Jet:
 
     def through(self, kernel: Callable[..., Derivatives], *more: Any, relative: bool = False) -> Jet:
         """f of this jet. `kernel(x, *more)` gives f, f', f'' and f‴; or if `relative`, f, x f', x² f'' and x³ f‴."""
-        given = [each.terms[()] if isinstance(each, Jet) else getattr(each, "truth", each) for each in (self, *more)]
-        found, builder = self.emitter.call(kernel, *given), self.emitter.builder
-        derivatives = [Jet(self.emitter, {(): builder.extract_value(found, order)}) for order in range(4)]
-        return self._composed(derivatives, self._inverse if relative else 1.0)
+        return self._composed(results(kernel, 4, self, *more), self._inverse if relative else 1.0)
+
+
+def results(kernel: Callable[..., Any], count: int, first: Jet, *more: Any) -> list[Jet]:
+    """The `count` numbers that a kernel gives for the values of its arguments, as constants."""
+    given = [each.terms[()] if isinstance(each, Jet) else getattr(each, "truth", each) for each in (first, *more)]
+    found, builder = first.emitter.call(kernel, *given), first.emitter.builder
+    return [Jet(first.emitter, {(): builder.extract_value(found, at)}) for at in range(count)]
 
 
 def where(condition: Condition, yes: Jet | float, no: Jet | float) -> Jet:
@@ -186,6 +190,12 @@ def _exp(x: float) -> Derivatives:
 
 
 @inlined
+def _expm1(x: float) -> Derivatives:
+    value = elementary.exp(x)
+    return elementary.expm1(x), value, value, value
+
+
+@inlined
 def _log(x: float, excess: float) -> Derivatives:
     return elementary.log_near_one(x, excess), 1.0, -1.0, 2.0
 
@@ -198,6 +208,10 @@ def _remainder_slope(x: float) -> Derivatives:
 
 def exp(x: Jet) -> Jet:
     return x.through(_exp)
+
+
+def expm1(x: Jet) -> Jet:
+    return x.through(_expm1)
 
 
 def log(x: Jet, excess: Jet | None = None) -> Jet:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixsift.compiled import inlined
+from mixsift.families import jets
 from mixsift.families.elementary import (
     HALF_LOG_2PI,
     choose,
@@ -20,7 +21,7 @@ from mixsift.families.elementary import (
 )
 
 Tail = tuple[float, float, float, float]
-LOGIT, PROBIT, CLOGLOG = range(3)
+LOGIT, PROBIT, CLOGLOG, LOGLOG = range(4)
 
 
 class Support(NamedTuple):
@@ -45,6 +46,15 @@ class Link(NamedTuple):
     normal_shift: float | None = None
     """c such that the mean over η ~ N(m, v) is the mean at m + c v, if there is one."""
 
+    def tails(self, eta: Any) -> tuple[Any, Any]:
+        """F(η) and 1 - F(η), each with all its digits."""
+        if self.code in (LOGIT, PROBIT):
+            chance = _special("expit" if self.code == LOGIT else "ndtr")
+            return chance(eta), chance(-eta)
+        hazard = np.exp(np.minimum(eta if self.code == CLOGLOG else -eta, 700))
+        event, survival = -np.expm1(-hazard), np.exp(-hazard)
+        return (event, survival) if self.code == CLOGLOG else (survival, event)
+
 
 def _special(name: str) -> Callable[[Any], Any]:
     """A function of scipy.special, which is slow to import."""
@@ -68,8 +78,14 @@ LINKS = {
     "logit": Link(_log_odds, SHARES, "odds ratio", math.pi**2 / 3, LOGIT),
     "probit": Link(_special("ndtri"), SHARES, "", 1.0, PROBIT),
     "cloglog": Link(lambda p: np.log(-np.log1p(-p)), SHARES, "", math.pi**2 / 6, CLOGLOG),
+    "loglog": Link(lambda p: -np.log(-np.log(p)), SHARES, "", math.pi**2 / 6, LOGLOG),
 }
 DISTRIBUTIONS = tuple(name for name, link in LINKS.items() if link.code is not None)
+
+
+def log_tails(eta: jets.Jet, link: Link) -> list[jets.Jet]:
+    """log F(η) and log(1 - F(η)), held where their exponentials are still ordinary numbers."""
+    return [jets.clip(jets.clip(eta, 100).through(log_tail, link.code, upper), 100) for upper in (False, True)]
 
 
 @inlined
@@ -77,6 +93,9 @@ def log_tail(x: float, link: int, upper: bool) -> Tail:
     """log F(x), or log(1 - F(x)) if `upper`, with its first three derivatives in x."""
     if link == CLOGLOG:
         return _extreme_value(x, upper)
+    if link == LOGLOG:
+        value, first, second, third = _extreme_value(-x, not upper)
+        return value, -first, second, -third
     sign = choose(upper, -1.0, 1.0)
     value, first, second, third = _logistic(sign * x) if link == LOGIT else _normal(sign * x)
     return value, sign * first, second, sign * third

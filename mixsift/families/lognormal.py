@@ -18,7 +18,7 @@ class Lognormal(TakesZeros, Gaussian):
 
     def _read(self) -> tuple[np.ndarray, np.ndarray]:
         self.y = self.response.positive(self.kind)
-        return self.y, np.log(self.above_zero())
+        return self.y, np.log(self.leave_zeros_to_hurdle())
 
     @property
     def normal(self) -> Normal | None:

@@ -80,7 +80,7 @@ class Ordinal(Categorical):
         near = where(upper, b, a).through(log_tail, self.mean_link.code, upper)
         gap = near - where(upper, a, b).through(log_tail, self.mean_link.code, upper)
         gap = where(lowest | highest | (gap > _FAR), _FAR, gap)
-        return (gap.through(_minus_log_share) - near) * weight
+        return (gap.through(minus_log_share) - near) * weight
 
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         flat = eta.reshape(len(eta), -1)
@@ -122,7 +122,7 @@ class Ordinal(Categorical):
 
 
 @inlined
-def _minus_log_share(gap: float) -> tuple[float, float, float, float]:
+def minus_log_share(gap: float) -> tuple[float, float, float, float]:
     """-log(1 - e^-gap), which is infinite where thresholds are out of order."""
     share = -elementary.expm1(-gap)
     odds = elementary.choose(gap < _FAR, elementary.exp(-gap), 0.0) / share

@@ -70,9 +70,7 @@ class Counts(TakesZeros):
         return np.array([centre]), 1.0, np.maximum(self.to_phi(excess), 1)
 
     def constraints(self) -> Constraints:
-        n = len(self.y)
-        found = Constraints(np.arange(n), np.tile(-np.eye(self.n_channels)[0], (n, 1)), np.empty((n, 0)), self.y > 0)
-        return found.pinning(1, n) if "disp" in self.parts else found
+        return self.falling_at(self.y == 0)
 
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):

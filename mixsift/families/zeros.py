@@ -37,11 +37,11 @@ class TakesZeros(Family):
         assert isinstance(plain, TakesZeros)
         return (Inflated if "zi" in parts else Truncated if self.discrete else Hurdle)(plain, whole)
 
-    def above_zero(self) -> np.ndarray:
-        """A continuous `y` with a typical value in place of each zero. If there are any, it then `needs` a hurdle."""
+    def leave_zeros_to_hurdle(self) -> np.ndarray:
+        """Note that any zeros need a hurdle, and return `y` with a typical value in their place, for the kernel."""
         zero = self.y == 0
         self.masses, self.needs = (0.0,), ("hurdle",) * bool(zero.any())
-        return np.where(zero, np.median(self.y[~zero]), self.y)
+        return np.where(zero, self.y.mean(), self.y)
 
     def as_counts(self, y: Any, weight: Any) -> list[Any]:
         """The kernel's `response` for other counts, as arrays; or for a jet that is zero."""
@@ -115,8 +115,7 @@ class _Mixture(Family):
 
     def _split(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """π, 1 - π, and the plain family's channels."""
-        chance = LINKS["logit"].support.back
-        return chance(eta[_ZERO]), chance(-eta[_ZERO]), np.delete(eta, _ZERO, axis=0)
+        return *LINKS["logit"].tails(eta[_ZERO]), np.delete(eta, _ZERO, axis=0)
 
     def _kept(self, eta: np.ndarray, extra: np.ndarray) -> Any:
         """The share of the plain distribution that the mixture draws from."""
