@@ -26,7 +26,7 @@ _EXTENSIONS = {"export": EXTENSIONS, "model_table": EXTENSIONS, "report": PAGES,
 _ATTRIBUTES = (
     *("formula", "family", "curve", "method", "criterion", "status", "note", "singular", "proven"),
     *("nobs", "n_dropped", "n_candidates", "n_fitted", "n_params", "loglik", "aic", "aicc", "bic", "hqic", "objective"),
-    *("coef", "params", "se", "thresholds", "random_sd", "sigma", "dispersion", "best"),
+    *("coef", "params", "se", "thresholds", "random_sd", "sigma", "dispersion", "shape", "best"),
 )
 
 

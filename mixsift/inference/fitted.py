@@ -201,6 +201,11 @@ class Fitted(Scored):
         return None if value is None or value.ndim > 1 else float(value[0])
 
     @property
+    def shape(self) -> float | None:
+        """Student's degrees of freedom, or Tweedie's power."""
+        return self._extra("shape")
+
+    @property
     def random_cov(self) -> list[pd.DataFrame]:
         """The covariance matrix of each block of random effects, labelled `group|effect`."""
         pairs = zip(self.parameters.effects, self.estimate.factors, strict=True)

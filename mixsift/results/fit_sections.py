@@ -120,9 +120,10 @@ def threshold_section(fit: Fitted, df: str = "auto") -> Section:
 
 def _random_section(fit: Fitted) -> Section:
     facts = {
-        "Residual SD": fit.sigma if fit.residual_cov is None else None,
+        "Residual SD" if fit.shape is None else "Residual scale": fit.sigma if fit.residual_cov is None else None,
         "Range": fit.range,
         "Dispersion": fit.dispersion,
+        "Shape": fit.shape,
     }
     parts: list[str | Table | Facts] = [Table(_random_table(fit))] if fit.model.formula.bars else []
     found = [*((name, value) for name, value in facts.items() if value is not None), *_variance_facts(fit)]

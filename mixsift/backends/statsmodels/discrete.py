@@ -23,8 +23,13 @@ from mixsift.model.estimate import Estimate
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 
-_BINOMIAL_LINKS = {"logit": families.links.Logit, "probit": families.links.Probit, "cloglog": families.links.CLogLog}
-_LATENT = {"logit": "logit", "probit": "probit", "cloglog": stats.gumbel_l}
+_BINOMIAL_LINKS = {
+    "logit": families.links.Logit,
+    "probit": families.links.Probit,
+    "cloglog": families.links.CLogLog,
+    "loglog": families.links.LogLog,
+}
+_LATENT = {"logit": "logit", "probit": "probit", "cloglog": stats.gumbel_l, "loglog": stats.gumbel_r}
 _MOST_STEPS = 300
 _GAIN_LEFT, _GAIN_ACCEPTED = 1e-10, 1e-5
 _FLAT = 1e-3

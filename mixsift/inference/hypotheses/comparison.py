@@ -68,7 +68,7 @@ def _test(smaller: Fitted, larger: Fitted) -> LikelihoodRatio:
     _require_nested(smaller, larger)
     variances = [fit.problem.n_variances(fit.model) for fit in (smaller, larger)]
     on_boundary = max(variances[1] - variances[0], 0)
-    on_boundary += smaller.family == larger.likelihood.limit and "disp" not in larger.likelihood.parts
+    on_boundary += smaller.family == larger.likelihood.limit and any(each.boundary for each in larger.likelihood.extras)
     on_boundary += larger.model.formula.has("zi") and not smaller.model.formula.has("zi")
     test = likelihood_ratio(smaller.loglik, larger.loglik, larger.n_params - smaller.n_params, on_boundary)
     if np.isnan(test.statistic):

@@ -57,7 +57,7 @@ def icc(fit: Fitted) -> pd.DataFrame:
             row = {"variance": variance, "residual": residual, "icc": variance / (among + residual)}
             row["unadjusted"] = variance / (part.fixed + among + residual)
             if _trials(family) > 1:
-                row["per_trial"] = variance / (among + part.rows + (residual - part.rows) * _trials(family))
+                row["per_trial"] = variance / (among + part.rows + (family.mean_link.variance or np.nan))
             rows[prefix + name] = row
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("group")
 
