@@ -41,6 +41,7 @@ CRITERIA = {
     "hqic": Criterion(
         "the Hannan-Quinn information criterion (HQIC)", lambda k, n: 2 * k * np.log(np.log(max(n, np.e)))
     ),
+    "cv": Criterion("their cross-validated log score, on the deviance scale"),
     "loo": Criterion("leave-one-out cross-validation (LOO), on the deviance scale"),
     "waic": Criterion("the widely applicable information criterion (WAIC), on the deviance scale"),
 }

@@ -46,7 +46,7 @@ class Selection(Ranking, Result):
             ("Fullest model", self.problem.design.formula),
             ("Families", ", ".join(self.problem.families)),
             ("Candidates", self.scope),
-            ("Ranked by", self.criterion.upper()),
+            ("Ranked by", self.criterion.upper() + self._folds_aside),
             ("Method", self.method),
             ("Rows", f"{self.nobs:,} used, {self.n_dropped:,} dropped"),
         ]
@@ -57,6 +57,10 @@ class Selection(Ranking, Result):
     def summary(self, rows: int = 10, *, selection: str = "adjust") -> Summary:
         """The search, its best `rows` candidates, and the winner, whose tests are plain if `selection` is `ignore`."""
         return Summary.of(self.sections(rows, selection=selection))
+
+    @property
+    def _folds_aside(self) -> str:
+        return reproduction.aside(self.plan.folds.description if self.plan.folds else "")
 
     def _report_sections(self) -> list[Section]:
         flagged = self.table[self.table["status"] != "ok"].value_counts(["status", "note"]).rename("candidates")
@@ -96,6 +100,7 @@ class Selection(Ranking, Result):
             "backend": reproduction.backend_argument(plan.backend),
             "criterion": self.criterion,
             "reml": problem.reml or None,
+            **({"folds": folds.k, "seed": folds.seed, "leave_out": folds.leave_out} if (folds := plan.folds) else {}),
             "top": plan.top,
             **shape_state(plan.space),
             "selection": "ignore" if self.n_candidates > 1 and not (self.contest or self.coverage.view) else None,
@@ -125,7 +130,7 @@ class Selection(Ranking, Result):
             f"We considered {self.n_candidates:,} candidate models {'from a list' if problem.formulas else within},",
             f"in the {families}, all on the same rows.",
             reproduction.method_sentence(self.method),
-            f"Candidates were ranked by {criterion_of(self.criterion).title}.",
+            f"Candidates were ranked by {criterion_of(self.criterion).title}{self._folds_aside}.",
             f"The ranking holds: {self.scope}." * (len(self) < self.n_candidates or not self.proven),
             f"The fits ranked include {flagged}." * bool(flagged),
             f"The best model was {best._in_words()},",

@@ -16,6 +16,7 @@ from mixsift.model.estimate import Estimate
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 from mixsift.selection.conclusions.contest import Contest, Victory
+from mixsift.selection.search.folds import Folds
 
 
 class Plan(NamedTuple):
@@ -27,6 +28,8 @@ class Plan(NamedTuple):
     criterion: str | None
     top: int | None
     toolkit: Toolkit
+    folds: Folds | None = None
+    """If the criterion is cross-validation."""
 
 
 class Coverage(NamedTuple):

@@ -15,6 +15,7 @@ from mixsift.model.predictor import Model
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
 from mixsift.selection.conclusions.blending import Blend
+from mixsift.selection.conclusions.fullest import fullest_limits, holding
 from mixsift.selection.conclusions.matching import Matching
 from mixsift.selection.execution.workers import thread_count, threads
 from mixsift.selection.ranking import Ranking
@@ -108,7 +109,7 @@ class Average:
             why = "Families differ, so only predictions are averaged. For coefficients, choose one with family=."
             return [Section("Model average", [Facts(facts), why])]
         limits = f"Standard errors and {100 * self.level:g}% limits include the spread between models."
-        notes = [limits]
+        notes = [limits + " Limits also hold the fullest model's." * bool(len(self._fullest_limits))]
         unbounded = self.coef.index[self.coef.isna()]
         if len(unbounded):
             notes.append(
@@ -219,7 +220,12 @@ class Average:
         margin = np.sqrt((shares * self._margins**2).sum(axis=0) + self._multiplier**2 * between)
         weights = self._weights[self._parameters.rows]
         weight = weights @ self._parameters.present / weights.sum()
-        return table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin, weight=weight)
+        table = table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin, weight=weight)
+        return holding(table, self._fullest_limits)
+
+    @cached_property
+    def _fullest_limits(self) -> pd.DataFrame:
+        return fullest_limits(self._ranking, self.families[0], self.level)
 
 
 def _matters(weights: np.ndarray, negligible: float = _NEGLIGIBLE) -> np.ndarray:

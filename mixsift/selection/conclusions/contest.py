@@ -121,7 +121,8 @@ class Victory:
             f"{self.description} Each estimate was referred to its distribution truncated to the values at which the "
             "model still wins, under a normal approximation to the fullest fixed model with the winner's family and "
             f"random part. Each p-value was kept between the plain one and {self.ceiling(1):,.0f} times that "
-            "(more for a term of several columns), and intervals invert these tests. Estimates and standard errors are the model's own."
+            "(more for a term of several columns), and intervals invert these tests. "
+            "Estimates and standard errors are the model's own."
         )
 
     def errors(self, weights: np.ndarray, se: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,9 +137,12 @@ class Victory:
 
     @cached_property
     def _dropped(self) -> list[Term]:
-        """The grouping factors that have random intercepts in the fullest model and nothing in the winner."""
-        bars, kept = self._winner.problem.design.formula.bars, self._winner.model.formula.groups
-        offered = (bar.group for bar in bars if not bar.part and INTERCEPT in bar.terms)
+        """The grouping factors that have random intercepts in the fullest model and not in the winner."""
+        fullest, own = self._winner.problem.design.formula, self._winner.model.formula
+        offered, kept = (
+            [bar.group for bar in each.bars if not bar.part and INTERCEPT in bar.terms] for each in (fullest, own)
+        )
+        kept += [own.repeated.group] if own.repeated else []
         return [group for group in dict.fromkeys(offered) if group not in kept]
 
     @cached_property

@@ -15,6 +15,7 @@ from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.text import Summary
+from mixsift.selection.conclusions.fullest import fullest_limits, holding
 from mixsift.selection.conclusions.importance import shares
 from mixsift.selection.conclusions.matching import Matching
 from mixsift.selection.conclusions.resampling import Resampler
@@ -38,7 +39,7 @@ class Stability:
     Attributes:
         terms: For each fixed term, random effect and family, the share of samples whose winner has it.
         models: The models that won, with the share of samples that each won.
-        intervals: The winner's coefficients, zero where absent, with percentile limits.
+        intervals: The winner's coefficients, zero where absent, with percentile limits that hold the fullest model's.
         draws: Each sample's coefficients: zero where its winner lacks one, NaN where it has no estimate.
     """
 
@@ -61,7 +62,7 @@ class Stability:
             }
         )
         best = ranking.best
-        (fullest,) = ranking.problem.models_of(self.family, [ranking.problem.design.formula])
+        (fullest,) = ranking.problem.models_of(self.family, [ranking.problem.design.formula._replace(repeated=None)])
         matching = Matching(ranking.problem, [fullest, best.model, *(each.model for each in done)])
         values = np.zeros((1 + len(done), len(matching.names)))
         for row, (_, model, coef) in zip(
@@ -71,7 +72,8 @@ class Stability:
         for row, outcome in zip(values[1:], done, strict=True):
             row[matching.undefined(outcome.model)] = np.nan
         self.draws = pd.DataFrame(values[1:], columns=matching.names)
-        self.intervals = _intervals(pd.Series(values[0]), self.draws, level)
+        self._fullest_limits = fullest_limits(ranking, self.family, level)
+        self.intervals = holding(_intervals(pd.Series(values[0]), self.draws, level), self._fullest_limits)
 
     def sections(self, rows: int = 10) -> list[Section]:
         """What `summary` shows."""
@@ -82,6 +84,7 @@ class Stability:
             f"{100 * self.level:g}% percentile limits for {self.family}. A coefficient counts as zero where the "
             "search drops it, and as unbounded where a sample gives it no finite estimate."
         )
+        meaning += " Limits are widened to hold the fullest model's." * bool(len(self._fullest_limits))
         return [
             Section("Stability", [Facts(facts)]),
             Section("How often each term wins", [Table(self.terms)]),
@@ -103,6 +106,11 @@ def repeat_search(
     n, level = whole_number("n", n, 1), share("level", level)
     if ranking.coverage.view or not ranking.proven:
         raise MixsiftError(f"stability() repeats a whole, finished search, and this ranking is {ranking.scope}.")
+    if ranking.plan.folds:
+        raise MixsiftError(
+            "stability() cannot repeat a search by cross-validation: a bootstrap sample has copies of the same rows in "
+            "different folds. Use criterion='aic', or compare delta with delta_se."
+        )
     resampler, family = Resampler(ranking.problem, cluster), ranking.models[0].family
     by_likelihood = criterion_of(ranking.criterion).has_bound
     # A sampler has threads of its own, so its samples take turns.

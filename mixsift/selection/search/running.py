@@ -7,7 +7,7 @@ import pandas as pd
 
 from mixsift import limits
 from mixsift.backends.protocol import Fitter, prepared
-from mixsift.criteria import criterion_named, criterion_of, ranked
+from mixsift.criteria import PENALISED, criterion_named, criterion_of, ranked
 from mixsift.errors import MixsiftError
 from mixsift.formulas.space import Space
 from mixsift.model.estimate import Score
@@ -16,6 +16,7 @@ from mixsift.model.problem import Problem
 from mixsift.selection.conclusions.contest import Contest
 from mixsift.selection.execution.scoring import Resources, Scorer
 from mixsift.selection.ranking import Coverage, Plan, Ranking
+from mixsift.selection.search.cross_validation import CrossValidated, FoldFitter
 from mixsift.selection.search.exhaustive import Found, search_all
 from mixsift.selection.search.pruning import search_best
 
@@ -50,7 +51,13 @@ def _reviewed(first: Ranking, plan: Plan, resources: Resources) -> Ranking:
 
 def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Ranking:
     fitter, space = prepared(plan.backend, problem), plan.space
-    criterion = criterion_named(plan.criterion, fitter.criteria)
+    criterion = criterion_named(plan.criterion, fitter.criteria or (*PENALISED, "cv"))
+    backend, judge = plan.backend, fitter
+    if plan.folds:
+        backend, judge = (
+            CrossValidated(backend, plan.folds, plan.toolkit),
+            FoldFitter(problem, fitter, plan.folds, plan.toolkit),
+        )
     n_candidates = sum(
         len(space.within(family.sub_models) if isinstance(space, Space) else problem.models_of(name, space))
         for name, family in problem.families.items()
@@ -62,7 +69,7 @@ def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Ranking:
         raise MixsiftError(
             f"This search would fit all {n_candidates:,} candidates; the limit is {limits.EXHAUSTIVE_CANDIDATES:,}."
         )
-    with Scorer(problem, plan.backend, fitter, resources) as scorer:
+    with Scorer(problem, backend, judge, resources) as scorer:
         if screened:
             found = _search_models(screened, scorer)
         elif prunes and isinstance(space, Space):
@@ -73,7 +80,7 @@ def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Ranking:
     table, order = ranked(_columns(found, problem), criterion, problem.sample_size)
     if math.isinf(table[criterion].iloc[0]):
         raise MixsiftError(f"{criterion} is infinite for every candidate: there are too few rows for their parameters.")
-    _add_comparisons(table, fitter, [found.scores[index] for index in order.tolist()], criterion)
+    _add_comparisons(table, judge, [found.scores[index] for index in order.tolist()], criterion)
     coverage = Coverage(n_candidates, scorer.n_scored, scorer.stopped)
     if screened:
         view = f"a screen of {n_candidates:,} candidates, which kept the best {len(screened):,} by AIC"
