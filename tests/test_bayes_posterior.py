@@ -37,6 +37,7 @@ def simulated():
             "h": h,
             "x": x,
             "w": w,
+            "side": w > 0,
             "normal": eta + rng.normal(0, 0.5, 60)[g] * x + rng.normal(0, 0.5, 12)[h] + rng.normal(size=n),
             "binary": (latent > 0).astype(int),
             "grade": np.digitize(latent, [-1, 0.3, 1.5]),
@@ -63,15 +64,18 @@ def jacobian(function, at):
         ("grade ~ x + (1 | g)", "ordinal"),
         ("grade ~ x + (1 + x | h)", "multinomial"),
         ("spread ~ x + offset(w / 9) + (1 | g)", "negbin"),
+        ("normal ~ x + cs(1 + x + w | h) + disp(w + (1 | h))", "gaussian"),
+        ("normal ~ x + diag(1 + x | h, hom = TRUE) + (1 | g) + disp(w + offset(x / 9))", "gaussian"),
+        ("grade ~ x + (1 | g) + nominal(side) + disp(w)", "ordinal"),
     ],
 )
 def test_the_gradient_is_exact(simulated, formula, family):
     target = target_of(formula, simulated, family, [("x", "student_t(3, 1, 2)"), ("sd", "gamma(2, 3)")])
-    evaluate, _, gradient = target.evaluator()
+    evaluate = target.evaluator()
     at = np.random.default_rng(0).normal(size=target.size)
     expected = jacobian(evaluate, at)
     evaluate(at)
-    np.testing.assert_allclose(gradient, expected, atol=1e-5)
+    np.testing.assert_allclose(evaluate.gradient, expected, atol=1e-5)
 
 
 def test_the_density_is_the_stated_model_with_its_jacobian(simulated):
@@ -96,7 +100,7 @@ def test_the_density_is_the_stated_model_with_its_jacobian(simulated):
         total += stats.cauchy.logpdf(a, 1, 2) + stats.norm.logpdf(b, 0.2, 0.3) + stats.expon.logpdf(sigma, scale=0.5)
         return total + stats.t.logpdf(sds, 3, scale=0.5).sum() + np.linalg.slogdet(jacobian(parameters, position))[1]
 
-    evaluate = target.evaluator()[0]
+    evaluate = target.evaluator()
     gaps = [evaluate(at) - by_hand(at) for at in np.random.default_rng(0).normal(size=(4, target.size))]
     assert np.ptp(gaps) < 1e-5
 
@@ -139,7 +143,7 @@ def test_strong_crossed_effects_need_no_second_run():
 
 
 def test_default_priors_do_not_mind_units_or_origins(simulated):
-    data = simulated.assign(year=2000 + simulated.x, big=1e6 + 1e3 * simulated.normal, side=simulated.w > 0)
+    data = simulated.assign(year=2000 + simulated.x, big=1e6 + 1e3 * simulated.normal)
     ml, fit = (ms.fit("big ~ year * side + (1 | g)", data, backend=each) for each in ("laplace", QUICK))
     assert (np.abs(fit.coef - ml.coef) < 0.25 * fit.se).all()
 

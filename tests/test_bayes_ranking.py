@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import mixsift as ms
-from mixsift.backends.bayes import psis, sampling
+from mixsift.backends.bayes import fitter, psis
 
 az = pytest.importorskip("arviz")
 pytest.importorskip("nutpie")
@@ -151,16 +151,16 @@ def test_screen_samples_the_best_by_aic(ranking):
 
 
 def test_a_candidate_that_falls_short_is_sampled_again_and_then_failed(schools, monkeypatch):
-    sizes, run = [], sampling._run
+    sizes, run = [], fitter.sample_target
 
-    def sticking(target, draws, *options):
-        found = run(target, draws, *options)
+    def sticking(target, asked):
+        found = run(target, asked)
         if target.n_coefficients == 2:
-            sizes.append(draws)
+            sizes.append(asked.draws)
             found.coef[:, 0].sort()
         return found
 
-    monkeypatch.setattr(sampling, "_run", sticking)
+    monkeypatch.setattr(fitter, "sample_target", sticking)
     table = ms.select("y ~ x", schools, backend=QUICK).table
     assert sizes == [300, 600, 1200]
     assert list(table.status) == ["ok", "failed"]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mixsift.arguments import whole_number
 from mixsift.inference.fitted import require_maximum
 from mixsift.inference.hypotheses.wald import summarised
 from mixsift.inference.intervals.confint import parameters_named
@@ -43,6 +44,17 @@ class PosteriorFit(Fit):
     def idata(self) -> Any:
         """The draws as ArviZ's own object, in the user's units and names, with the log-likelihood that LOO used."""
         return self.posterior.inference_data()
+
+    def inference_data(self, *, posterior_predictive: bool = True, prior: bool = False, seed: int = 0) -> Any:
+        """`idata` with the groups that ArviZ's predictive checks need.
+
+        Args:
+            posterior_predictive: Whether to add a new response in every row for each draw, given the row's groups.
+            prior: Whether to add 500 draws of the parameters and the response from the prior of `pymc_model()`.
+            seed: The same seed gives the same draws.
+        """
+        seed, model = whole_number("seed", seed, 0), self.pymc_model() if prior else None
+        return self.posterior.inference_data(predictive=posterior_predictive, prior_of=model, seed=seed)
 
     @property
     def draws(self) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mixsift.backends.bayes.names import Names
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 
@@ -25,16 +26,12 @@ class Draws(NamedTuple):
 
     def named(self, problem: Problem, model: Model) -> dict[str, np.ndarray]:
         """Every parameter but the group effects."""
-        named = dict(zip(problem.coefficient_names(model), self.coef.T, strict=True))
-        for name, values in zip(problem.families[model.family].extra_names, self.extra.T, strict=True):
-            named[f"{name} (family)" if name in named else name] = values
-        correlations = {}
-        for block, factor in zip(problem.blocks(model), self.factors, strict=True):
-            group, names = ":".join(block.group), problem.effect_names(model, block)
+        names = Names(problem, model, spelled=str)
+        named = dict(zip([*names.coefficients, *names.extra], [*self.coef.T, *self.extra.T], strict=True))
+        correlations: dict[str, np.ndarray] = {}
+        for factor, sd_names, pairs in zip(self.factors, names.sds, names.correlations, strict=True):
             sds = np.linalg.norm(factor, axis=2)
             unit = factor / sds[..., None]
-            for a, name in enumerate(names):
-                named[f"sd({group}|{name})"] = sds[:, a]
-                for b in range(a):
-                    correlations[f"cor({group}|{names[b]}, {name})"] = (unit[:, a] * unit[:, b]).sum(axis=1)
+            named |= dict(zip(sd_names, sds.T, strict=True))
+            correlations |= {name: (unit[:, a] * unit[:, b]).sum(axis=1) for (a, b), name in pairs.items()}
         return named | correlations

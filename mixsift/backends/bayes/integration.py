@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixsift.backends.bayes.draws import Draws
-from mixsift.backends.bayes.rows import Factor, Likelihood, MergedRows
+from mixsift.backends.bayes.rows import Factor, Likelihood, MergedRows, by_draw
 from mixsift.backends.gauss_hermite import product_rule
 
 _POINTS = {1: 15, 2: 7, 3: 5, 4: 3, 5: 3}
@@ -50,7 +50,7 @@ def integrated(
         others[factor.effects] = 0
     start = likelihood.predict(rows, draws.coef.mean(axis=0)[None], draws.effects.mean(axis=0)[None])
     roots = [_covariance_roots(factor, draws) for factor in factors]
-    phi, size = likelihood.family.to_phi(draws.extra), sum(factor.size for factor in factors)
+    phi, size = by_draw(likelihood.family.to_phi, draws.extra), sum(factor.size for factor in factors)
     step, parts = max(_CHUNK // (len(order) * size**2), 1), []
     for part in (slice(first, first + step) for first in range(0, len(phi), step)):
         rest = likelihood.predict(rows._replace(z=others), draws.coef[part], draws.effects[part])
@@ -98,22 +98,23 @@ class _Integral:
 
     def of(self, rest: np.ndarray, start: np.ndarray) -> np.ndarray:
         """`rest` is the linear predictor without the effects, and `start` a guess at it with them."""
-        eta = np.broadcast_to(start, rest.shape)
+        eta, curved = rest.copy(), self.likelihood.n_curved
+        eta[:, :curved] = start[:, :curved]
         for _ in range(_MOST_STEPS):
             normals, moved, above = self._approximate(rest, eta), rest, np.empty((len(rest), 1, 0))
             for level, normal in zip(self.levels, normals, strict=True):
                 above = above[:, level.parent]
                 mode = normal.mean - _apply(normal.gain, above)
                 moved, above = self._shifted(moved, level, mode), np.concatenate([above, mode], axis=-1)
-            step = moved - eta
+            step = (moved - eta) / self.likelihood.units
             if self.likelihood.family.laplace_is_exact or np.abs(step).max() < _SETTLED:
                 break
-            eta = eta + np.clip(step, -1, 1)
+            eta = eta + np.clip(step, -1, 1) * self.likelihood.units
         return self._sum(normals, 0, rest, np.empty((len(rest), 1, 0)))
 
     def _approximate(self, rest: np.ndarray, eta: np.ndarray) -> list[_Normal]:
         pulls, weights = self.likelihood.linearised(self.rows, eta, self.phi)
-        pulls = pulls - np.einsum("sabn,sbn->san", weights, rest)
+        pulls = pulls - np.einsum("sabn,sbn->san", weights, rest[:, : self.likelihood.n_curved])
         effects = np.r_[tuple(level.factor.effects for level in self.levels)]
         z, logits = self.rows.z[effects], self.likelihood.logits[effects]
         pull = np.moveaxis(pulls[:, logits] * z, -1, 1)

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixsift.backends.bayes.rows import Likelihood
+from mixsift.covariances.base import Covariance
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.coding import Column
-from mixsift.formulas.terms import term_name
+from mixsift.formulas.terms import prefixed, term_name
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 
 _WIDTH = 2.5
+_PHI_NAMES = {"dispersion": "overdispersion"}
+"""Where the prior is on the kernel's φ, and not on the parameter as it is reported."""
 _ARGUMENTS = {
     "normal": ("mu", "sigma"),
     "student_t": ("nu", "mu", "sigma"),
@@ -39,6 +42,11 @@ class Prior(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(f'{each:.4g}' for each in self.arguments)})"
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is cut at 0 as the prior of a positive parameter."""
+        return self.name in _SUITED["real"]
 
     @property
     def row(self) -> tuple[float, ...]:
@@ -93,31 +101,36 @@ class PriorNames(NamedTuple):
 
 
 def prior_names(problem: Problem, model: Model) -> PriorNames:
-    family, sds, correlations = problem.families[model.family], [], {}
-    columns = problem.columns(model) * len(family.logits)
-    coefficients = [
-        PriorName((name, column.name, term_name(column.term)), "real")
-        for name, column in zip(problem.coefficient_names(model), columns, strict=True)
+    family, coefficients, sds, correlations = problem.family(model), [], [], {}
+    for each in problem.predictors(model):
+        for name, column in zip(each.names(each.columns), each.columns * len(each.labels), strict=True):
+            keys = name, prefixed(each.name, column.name), prefixed(each.name, term_name(column.term))
+            coefficients.append(PriorName(keys, "real"))
+    probe = np.arange(len(family.extras)) + 0.25
+    extra = [
+        PriorName((each.name, "thresholds"), "real")
+        if each.role == "threshold"
+        else PriorName((each.name if is_own else _PHI_NAMES.get(each.name, f"phi({each.name})"),), "positive")
+        for each, is_own in zip(family.extras, family.to_extra(probe) == probe, strict=True)
     ]
-    if not family.n_thresholds:
-        extra = [PriorName((name.replace("dispersion", "overdispersion"),), "positive") for name in family.extra_names]
-    else:
-        extra = [PriorName((name, "thresholds"), "real") for name in family.extra_names]
     for index, block in enumerate(problem.blocks(model)):
-        group = ":".join(block.group)
         effects = zip(problem.effect_names(model, block), block.columns * len(block.logits), strict=True)
-        sds.append([PriorName(_sd_keys(group, name, column), "positive") for name, column in effects])
-        if block.size > 1:
-            correlations[index] = PriorName((f"cor({group})", "cor"), "correlation")
+        own = [_sd_keys(block.name, name, column) for name, column in effects]
+        if block.covariance.n_variances < block.size:
+            own = [tuple(key for keys in own for key in keys)]
+        sds.append([PriorName((*keys, f"sd({block.name})", "sd"), "positive") for keys in own])
+        if block.covariance.n_params > block.covariance.n_variances:
+            correlations[index] = PriorName((f"cor({block.name})", "cor"), "correlation")
     return PriorNames(coefficients, extra, sds, correlations)
 
 
 def _sd_keys(group: str, name: str, column: Column) -> tuple[str, ...]:
-    return (*(f"sd({group}|{each})" for each in (name, column.name, term_name(column.term))), f"sd({group})", "sd")
+    return tuple(f"sd({group}|{each})" for each in (name, column.name, term_name(column.term)))
 
 
-def check_priors(problem: Problem, given: Mapping[str, Prior]) -> None:
-    """Refuse a prior that names nothing in the fullest models, or does not suit what it names."""
+def given_priors(problem: Problem, texts: Mapping[str, str] | None) -> dict[str, Prior]:
+    """The user's priors. One that names nothing in the fullest models, or does not suit what it names, is refused."""
+    given = {key: parse_prior(text) for key, text in (texts or {}).items()}
     known: dict[str, None] = {}
     for model in problem.widest:
         coefficients, extra, sds, correlations = prior_names(problem, model)
@@ -127,63 +140,86 @@ def check_priors(problem: Problem, given: Mapping[str, Prior]) -> None:
     for key in given:
         if key not in known:
             raise unknown("parameter to put a prior on called", key, known)
+    return given
 
 
 class Priors:
     """One model's priors, and the orthonormal columns whose coefficients the sampler works with."""
 
     def __init__(self, likelihood: Likelihood, given: Mapping[str, Prior]) -> None:
-        problem, model, family, rows = likelihood.problem, likelihood.model, likelihood.family, likelihood.rows
+        problem, model, rows = likelihood.problem, likelihood.model, likelihood.rows
         self._given, self._shares = given, rows.counts * rows.frequencies / problem.sample_size
         self.listed: list[tuple[str, str]] = []
         """Each parameter with its prior, in words."""
         self.scalars: list[Prior] = []
         """The priors of the coefficients, the extra parameters and the SDs."""
+        self.at_means: list[int] = []
+        """The intercepts and thresholds whose priors hold with the predictors at their means."""
         self._orthonormalise(likelihood)
-        centres, self.unit, extra = family.prior_scales(problem.design.offset(model.formula.offsets))
-        named, columns = prior_names(problem, model), problem.columns(model)
-        anchored = family.n_thresholds > 0 or model.formula.has_intercept
         self.map = self.to_user.copy()
         """From the sampler's coefficients and extra parameters to what `scalars` are the priors of."""
+        named = prior_names(problem, model)
+        centres, self.units, extra = _scales(likelihood)
         self.typical = np.r_[np.zeros(len(named.coefficients)), extra]
         """Values for the sampler's coefficients and extra parameters that need no fit."""
-        for index, parameter in enumerate(named.coefficients):
-            centre = centres[index // len(columns)]
-            if columns[index % len(columns)].parts:
-                unit = self.unit if anchored else math.hypot(self.unit, centre)
-                self._add(parameter, Prior("normal", (0, _WIDTH * unit * float(np.linalg.norm(self.to_user[index])))))
+        anchored = np.array([each.has_constant for each in likelihood.predictors for _ in each.labels])
+        spreads = np.where(anchored, self.units, np.hypot(self.units, centres))
+        columns = [column for each in likelihood.predictors for column in each.columns]
+        for index, (parameter, (row, channel)) in enumerate(
+            zip(named.coefficients, likelihood.coefficients, strict=True)
+        ):
+            width = _WIDTH * spreads[channel]
+            if columns[row].parts:
+                self._add(parameter, Prior("normal", (0, width * float(np.linalg.norm(self.to_user[index])))))
             else:
-                self.typical[index] = centre
-                self._add_at_means(parameter, Prior("normal", (centre, _WIDTH * self.unit)))
+                self.typical[index] = centres[channel]
+                self._add_at_means(parameter, Prior("normal", (centres[channel], width)))
         for parameter, value in zip(named.extra, extra, strict=True):
-            if not family.n_thresholds:
+            if parameter.kind == "positive":
                 self._add(parameter, Prior("half_normal", (_WIDTH * value,)))
             else:
-                self._add_at_means(parameter, Prior("normal", (value, 2 * _WIDTH)))
-        unit = self.unit if anchored else math.hypot(self.unit, np.abs(centres).max())
+                add = self._add_at_means if likelihood.predictors[0].shifts else self._add
+                add(parameter, Prior("normal", (value, 2 * _WIDTH)))
+        self.has_default_thresholds = not any(each.kind == "real" and each.chosen(given) for each in named.extra)
+        self.sds: dict[int, np.ndarray] = {}
+        """For each block, where the SD of each of its effects is among `scalars`."""
         for factor in likelihood.factors:
             for index, part in factor.blocks.items():
-                block = problem.blocks(model)[index]
+                block, own = problem.blocks(model)[index], named.sds[index]
                 z = rows.z[factor.effects][part][: len(block.columns)] * np.sqrt(self._shares)
                 lengths = np.linalg.norm(z, axis=1)
                 scales = np.linalg.norm(np.linalg.pinv(z.T / lengths), axis=1) / lengths
-                for parameter, scale in zip(named.sds[index], np.tile(scales, len(block.logits)), strict=True):
-                    self._add(parameter, Prior("half_normal", (_WIDTH * unit * scale,)))
+                scales = np.outer(spreads[list(block.logits)], scales).reshape(len(own), -1).mean(axis=1)
+                self.sds[index] = len(self.scalars) + np.arange(block.size) % len(own)
+                for parameter, scale in zip(own, scales, strict=True):
+                    self._add(parameter, Prior("half_normal", (_WIDTH * scale,)))
         self.lkj = {index: each.chosen(given) or Prior("lkj", (2,)) for index, each in named.correlations.items()}
         self.listed += {named.correlations[index].keys[0]: str(prior) for index, prior in self.lkj.items()}.items()
 
+    def correlation_shapes(self, index: int, covariance: Covariance) -> np.ndarray:
+        """Of the symmetric beta priors of a block's ρ, or of its partial correlations by rows, which make it LKJ."""
+        if index not in self.lkj:
+            return np.empty(0)
+        if not covariance.is_free:
+            return np.array(self.lkj[index].arguments, float)
+        return np.asarray(
+            self.lkj[index].arguments[0] + (covariance.size - 2 - np.tril_indices(covariance.size, -1)[1]) / 2
+        )
+
     def _orthonormalise(self, likelihood: Likelihood) -> None:
         """Set `x`, and `to_user`, which takes its coefficients and the extra parameters to the user's."""
-        x, hidden = likelihood.rows.x, int(likelihood.family.n_thresholds > 0)
-        columns = np.vstack([np.ones((hidden, x.shape[1])), x])
-        upper = np.asarray(np.linalg.qr((columns * np.sqrt(self._shares)).T, mode="r"))
-        inverse = np.linalg.inv(upper * np.sign(np.diag(upper))[:, None])
-        self.x = np.ascontiguousarray((inverse.T @ columns)[hidden:])
-        size = len(x) * likelihood.n_logits
+        size, self.x, first = len(likelihood.coefficients), likelihood.rows.x.copy(), 0
         self.to_user = np.eye(size + likelihood.n_extra)
-        self.to_user[:size, :size] = np.kron(np.eye(likelihood.n_logits), inverse[hidden:, hidden:])
-        if hidden:
-            self.to_user[size:, :size] = -inverse[0, 1:]
+        for predictor in likelihood.predictors:
+            x, hidden = self.x[first : (first := first + len(predictor.columns))], int(bool(predictor.shifts))
+            columns = np.vstack([np.ones((hidden, x.shape[1])), x])
+            upper = np.asarray(np.linalg.qr((columns * np.sqrt(self._shares)).T, mode="r"))
+            inverse = np.linalg.inv(upper * np.sign(np.diag(upper))[:, None])
+            x[:] = (inverse.T @ columns)[hidden:]
+            for at, own in enumerate(predictor.coefficients):
+                self.to_user[np.ix_(own, own)] = inverse[hidden:, hidden:]
+                for threshold in predictor.shifts[at] if hidden else ():
+                    self.to_user[size + threshold, own] = -inverse[0, 1:]
 
     def _add(self, parameter: PriorName, default: Prior, remark: str = "") -> None:
         self.scalars.append(parameter.chosen(self._given) or default)
@@ -193,5 +229,16 @@ class Priors:
         if parameter.chosen(self._given):
             self._add(parameter, default)
         else:
+            self.at_means.append(len(self.scalars))
             self.map[len(self.scalars)] = np.arange(len(self.map)) == len(self.scalars)
             self._add(parameter, default, ", with the predictors at their means")
+
+
+def _scales(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each channel's centre and spread, and the size of each φ. What `prior_scales` leaves open is from `start`."""
+    family, design = likelihood.family, likelihood.problem.design
+    offsets = np.array([design.offset(each.offsets) for each in likelihood.predictors for _ in each.labels])
+    (eta, phi), (own, unit, sizes) = family.start(), family.prior_scales(offsets[0])
+    centres, means = np.average(eta - offsets, axis=1, weights=family.frequencies), len(family.logits)
+    centres[:means] = own[:means]
+    return centres, np.where(np.arange(len(eta)) < means, unit, 1.0), sizes if len(sizes) == len(phi) else phi

@@ -1,11 +1,13 @@
 """One model's rows as the kernels read them, with identical rows merged."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from mixsift.backends.bayes.kernels.rows import predict_draws, rows_of_draws
 from mixsift.data.frames import Labels
+from mixsift.families.rows import NONE
 from mixsift.formulas.coding import Column
 from mixsift.formulas.terms import Term
 from mixsift.model.predictor import Model
@@ -53,11 +55,13 @@ class MergedRows(NamedTuple):
     """Arrays whose last axis is the distinct rows."""
 
     x: np.ndarray
+    """Each predictor's fixed columns in turn."""
     z: np.ndarray
     """The column that each random effect multiplies."""
     cells: np.ndarray
     """For each random effect, the row's place in the list of all group effects."""
     offset: np.ndarray
+    """Of each channel."""
     response: np.ndarray
     slots: np.ndarray
     constants: np.ndarray
@@ -76,9 +80,22 @@ class Likelihood:
     """The likelihood of one model given its group effects. Rows are merged only within the groups of `apart`."""
 
     def __init__(self, problem: Problem, model: Model, apart: Labels | None = None) -> None:
-        design, family, blocks = problem.design, problem.families[model.family], problem.blocks(model)
+        design, family, blocks = problem.design, problem.family(model), problem.blocks(model)
         self.problem, self.model, self.family, self.factors = problem, model, family, factors_of(problem, model)
-        self.n_logits, self.n_extra = len(family.logits), len(family.extra_names)
+        self.predictors = predictors = problem.predictors(model)
+        self.n_channels, self.n_curved, self.n_extra = family.n_channels, family.n_curved, len(family.extras)
+        self.units = np.where(np.arange(self.n_channels) < len(family.logits), family.unit, 1.0)[:, None]
+        """The size of a large change in each channel."""
+        self.slot_table = np.array(family.slots, np.int64).reshape(-1, 4)
+        self.first_shift = next((each.first_channel for each in predictors if len(each.shifts) > 1), NONE)
+        """The first of the channels that each move one threshold."""
+        pairs: list[tuple[int, int]] = []
+        fixed: list[Column] = []
+        for each in predictors:
+            pairs += [(len(fixed) + j, channel) for channel in each.channels for j in range(len(each.columns))]
+            fixed += each.columns
+        self.coefficients = np.array(pairs, np.int64).reshape(-1, 2)
+        """Each coefficient's row of `MergedRows.x`, and its channel."""
         self.address, self.n_derivatives = family.row_kernel(), family.n_derivatives
         response, slots, constants = family.packed, family.slot_indices(), family.constants()
         columns: list[Column] = []
@@ -92,10 +109,10 @@ class Likelihood:
             ]
         self.logits = np.array(logits, np.int64)
         every = MergedRows(
-            design.rows(problem.columns(model)),
+            design.rows(fixed),
             design.rows(columns),
             np.array(cells, np.uint32).reshape(-1, design.n),
-            design.offset(model.formula.offsets),
+            np.array([design.offset(each.offsets) for each in predictors for _ in each.labels]),
             response,
             slots.astype(np.int32),
             constants,
@@ -113,9 +130,10 @@ class Likelihood:
         self.rows = every.take(order[fresh])._replace(counts=np.bincount(self.merged).astype(float))
 
     def predict(self, rows: MergedRows, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """The linear predictors, (draws, logits, rows)."""
-        eta = np.empty((len(coef), self.n_logits, len(rows.counts)))
-        predict_draws(*map(_plain, (coef, effects)), rows.x, rows.z, rows.cells, self.logits, rows.offset, eta)
+        """The linear predictors, (draws, channels, rows)."""
+        eta = np.empty((len(coef), self.n_channels, len(rows.counts)))
+        columns = rows.x, self.coefficients, rows.z, rows.cells, self.logits, rows.offset
+        predict_draws(_plain(coef), _plain(effects), *columns, eta)
         return eta
 
     def derivatives(self, rows: MergedRows, eta: np.ndarray, phi: np.ndarray, count: int) -> np.ndarray:
@@ -125,14 +143,22 @@ class Likelihood:
         return kept
 
     def linearised(self, rows: MergedRows, eta: np.ndarray, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pull r and curvature W in r'η - η'Wη / 2, the log-likelihood's expansion about `eta`."""
-        size = self.n_logits
+        """The pull r and curvature W in r'η - η'Wη / 2, the log-likelihood's expansion about `eta`.
+
+        Both are of the curved channels. A row need not be log-concave, so W is cut at 0, and joins no two predictors.
+        """
+        size = self.n_curved
         out = self.derivatives(rows, eta, phi, 1 + size + size * (size + 1) // 2) * rows.counts
         high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
         curvature = out[:, 1 + size + high * (high + 1) // 2 + low]
-        if size == 1:
-            curvature = np.maximum(curvature, 0)
-        return np.einsum("sabn,sbn->san", curvature, eta) - out[:, 1 : 1 + size], curvature
+        if size == 1 or self.family.curved_parts:
+            curvature = np.maximum(curvature, 0) * np.eye(size)[..., None]
+        return np.einsum("sabn,sbn->san", curvature, eta[:, :size]) - out[:, 1 : 1 + size], curvature
+
+
+def by_draw(convert: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+    """A family's `to_phi` or `to_extra` of each row."""
+    return np.array([convert(each) for each in values]) if values.size else values
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

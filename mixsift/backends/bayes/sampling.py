@@ -1,5 +1,6 @@
-"""Runs nutpie on a target, and again with more care if the draws fall short."""
+"""Runs nutpie, and again with more care if the draws fall short."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from mixsift import limits
 from mixsift.backends.bayes.draws import Draws
+from mixsift.backends.bayes.rows import Likelihood
 from mixsift.backends.bayes.target import Target
 from mixsift.errors import MixsiftError
 
@@ -32,13 +34,27 @@ class Diagnostics(NamedTuple):
     divergences: int
 
 
-def sample(target: Target, draws: int, tune: int, chains: int, seed: int) -> tuple[Draws, Diagnostics]:
+class Run(NamedTuple):
+    draws: int
+    tune: int
+    chains: int
+    seed: int
+    accept: float = 0.8
+
+
+Chains = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]
+"""Each variable, (draws of chain after chain, values), and each of the sampler's statistics, (chains, draws)."""
+
+
+def sample(sampler: Callable[[Run], Draws], likelihood: Likelihood, asked: Run) -> tuple[Draws, Diagnostics]:
+    draws, tune, chains, seed, _ = asked
     least = min(_LEAST_ESS, draws * chains / 5)
+    size = likelihood.problem.n_params(likelihood.model) + sum(each.size * each.levels for each in likelihood.factors)
     for effort, accept in _ATTEMPTS:
         total = draws * effort * chains
-        limits.require_memory(48 * (draws + tune) * effort * chains * target.size, f"Keeping {total:,} draws")
-        found = _run(target, draws * effort, tune * effort, chains, seed + effort, accept)
-        r_hat, ess, divergences = checks = _diagnose(found, target)
+        limits.require_memory(48 * (draws + tune) * effort * chains * size, f"Keeping {total:,} draws")
+        found = sampler(Run(draws * effort, tune * effort, chains, seed + effort, accept))
+        r_hat, ess, divergences = checks = _diagnose(found, likelihood)
         tolerated = total / (100 if (effort, accept) == _ATTEMPTS[-1] else 1000)
         if ess >= least and r_hat <= 1 + 4 / least and divergences <= tolerated:
             return found, checks
@@ -49,43 +65,51 @@ def sample(target: Target, draws: int, tune: int, chains: int, seed: int) -> tup
     )
 
 
-def _run(target: Target, draws: int, tune: int, chains: int, seed: int, accept: float) -> Draws:
+def sample_target(target: Target, run: Run) -> Draws:
+    """nutpie calls the kernel as it does a compiled PyMC model, without Python, so threads sample side by side."""
+    from nutpie.compile_pymc import CompiledPyMCModel
+
+    evaluator, size = target.evaluator(), target.size
+    members: dict[str, Any] = dict.fromkeys(each.name for each in dataclasses.fields(CompiledPyMCModel)) | {
+        "compiled_logp_func": evaluator.function,
+        "compiled_expand_func": evaluator.expand,
+        "initial_point_func": lambda seed: np.random.default_rng(seed).uniform(-2, 2, size),
+        "user_data": evaluator.table,
+        "shared_data": {"owner": evaluator},
+        "shape_info": (["position"], [slice(size)], [(size,)]),
+        "n_expanded": size,
+        "_n_dim": size,
+    }
+    values, stats = run_chains(CompiledPyMCModel(**members), run)
+    return target.draws_at(values["position"], stats)
+
+
+def run_chains(compiled: Any, run: Run) -> Chains:
+    """One chain at a time, as they share the model's scratch arrays."""
     import nutpie
-    from nutpie.compiled_pyfunc import from_pyfunc
+    import pyarrow
 
-    def log_density() -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-        evaluate, _, gradient = target.evaluator()
-        return lambda position: (evaluate(position), gradient)
+    options: dict[str, Any] = {"chains": 1, "cores": 1, "progress_bar": False, "return_raw_trace": True}
+    values, stats = list[Any](), list[Any]()
+    for seed in np.random.SeedSequence(run.seed).generate_state(run.chains).tolist():
+        try:
+            trace: Any = nutpie.sample(
+                compiled, draws=run.draws, tune=run.tune, seed=seed, target_accept=run.accept, **options
+            )
+        except RuntimeError as error:
+            raise MixsiftError(f"The sampler stopped: {str(error).splitlines()[0]}") from error
+        drawn, noted = ([pyarrow.record_batch(each)[run.tune :] for each in part] for part in trace.get_arrow_trace())
+        if sum(map(len, drawn)) != run.draws:
+            raise KeyboardInterrupt  # nutpie swallows the interrupt and returns the draws that it has.
+        values, stats = values + drawn, stats + noted
 
-    compiled = from_pyfunc(
-        target.size,
-        log_density,
-        lambda *_: lambda position: {"position": position},
-        [np.dtype(float)],
-        [(target.size,)],
-        ["position"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-2, 2, target.size),
-    )
-    options: dict[str, Any] = {"cores": 1, "progress_bar": False, "save_warmup": False, "target_accept": accept}
-    try:
-        trace = nutpie.sample(compiled, draws=draws, tune=tune, chains=chains, seed=seed, **options)
-    except RuntimeError as error:
-        raise MixsiftError(f"The sampler stopped: {str(error).splitlines()[0]}") from error
-    positions = trace.posterior["position"].to_numpy()
-    if positions.shape[:2] != (chains, draws) or np.isnan(positions).any():
-        raise KeyboardInterrupt  # nutpie swallows the interrupt and returns the draws that it has.
-    values = target.values_at(np.array(positions.reshape(-1, target.size), order="C"))
-    coef, phi = np.hsplit(values[:, : target.n_fixed] @ target.priors.to_user.T, [target.n_coefficients])
-    roots: dict[int, np.ndarray] = {}
-    for factor in target.factors:
-        root = target.root(factor, values)
-        roots |= {index: root[:, part, part] for index, part in factor.blocks.items()}
-    return Draws(
-        coef,
-        target.likelihood.family.to_extra(phi),
-        tuple(roots[index] for index in sorted(roots)),
-        np.ascontiguousarray(values[:, target.n_globals :]),
-        {name: trace.sample_stats[theirs].to_numpy() for name, theirs in _STATS.items()},
+    def joined(batches: list[Any], name: str) -> np.ndarray:
+        column = pyarrow.concat_arrays([each[name] for each in batches])
+        return np.array(column.flatten() if pyarrow.types.is_nested(column.type) else column)
+
+    return (
+        {name: joined(values, name).reshape(run.chains * run.draws, -1) for name in values[0].column_names},
+        {name: joined(stats, theirs).reshape(run.chains, run.draws) for name, theirs in _STATS.items()},
     )
 
 
@@ -101,6 +125,8 @@ def convergence(draws: Draws, parameters: dict[str, np.ndarray]) -> tuple[np.nda
     return arviz.rhat(dataset)["values"].to_numpy(), arviz.ess(dataset)["values"].to_numpy()
 
 
-def _diagnose(draws: Draws, target: Target) -> Diagnostics:
-    r_hat, ess = convergence(draws, draws.named(target.likelihood.problem, target.likelihood.model))
+def _diagnose(draws: Draws, likelihood: Likelihood) -> Diagnostics:
+    """A correlation that its structure fixes at zero has nothing to diagnose."""
+    named = draws.named(likelihood.problem, likelihood.model)
+    r_hat, ess = convergence(draws, {name: values for name, values in named.items() if values.any()})
     return Diagnostics(float(r_hat.max()), float(ess.min()), int(draws.stats["diverging"].sum()))

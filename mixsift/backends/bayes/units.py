@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from mixsift import limits
 from mixsift.backends.bayes import psis
 from mixsift.backends.bayes.draws import Draws
 from mixsift.backends.bayes.integration import integrated
-from mixsift.backends.bayes.rows import Factor, Likelihood, factors_of
+from mixsift.backends.bayes.rows import Factor, Likelihood, by_draw, factors_of
 from mixsift.data.frames import Labels
 from mixsift.data.grouping import is_constant_within, lies_within
 from mixsift.errors import MixsiftError, unknown
@@ -100,30 +101,58 @@ class Units:
             logliks[:, rows] = part
         return logliks[:, np.repeat(likelihood.merged, likelihood.family.frequencies.astype(np.intp))]
 
+    def unreliable(self, pointwise: Pointwise, n_draws: int) -> list[np.ndarray]:
+        """The units whose Pareto k is too high, worst first. Each entry lists units that are alike in every way."""
+        k = pointwise.values[psis.PARETO_K]
+        kinds = np.arange(len(k)) if self.labels else self.likelihood.merged
+        high = np.flatnonzero(k > psis.reliable_below(n_draws))
+        high = high[np.lexsort((kinds[high], -k[high]))]
+        return np.split(high, np.flatnonzero(np.diff(kinds[high])) + 1) if len(high) else []
+
+    def counts_without(self, unit: int) -> np.ndarray:
+        rows = self.likelihood.rows
+        if self.labels:
+            return np.asarray(rows.counts * (self.labels.codes[rows.source] != unit))
+        return np.asarray(
+            rows.counts - (np.arange(len(rows.counts)) == self.likelihood.merged[unit]) / rows.frequencies
+        )
+
+    def predictive(self, draws: Draws, unit: int) -> float:
+        """The log density of a unit, given draws from the posterior without it."""
+        if self.labels:
+            logliks = self._of_groups(draws, self.labels, unit)[:, unit]
+        else:
+            of_rows = self._given_the_rest if self.likelihood.factors else self._of_rows
+            ((_, logliks),) = of_rows(draws, self.likelihood.merged[[unit]])
+        return float(logsumexp(logliks) - np.log(len(logliks)))
+
     def _finest_codes(self) -> np.ndarray:
         return self.likelihood.factors[-1].labels.codes[self.likelihood.rows.source]
 
-    def _of_rows(self, draws: Draws) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _of_rows(self, draws: Draws, chosen: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some of the distinct rows at a time, with the log-likelihood of one observation of each."""
-        likelihood, n = self.likelihood, len(self.likelihood.rows.counts)
-        phi, coef = likelihood.family.to_phi(draws.extra), np.ascontiguousarray(draws.coef)
-        for part in np.split(np.arange(n), range(_ROWS_AT_ONCE, n, _ROWS_AT_ONCE)):
+        likelihood = self.likelihood
+        chosen = np.arange(len(likelihood.rows.counts)) if chosen is None else chosen
+        phi, coef = by_draw(likelihood.family.to_phi, draws.extra), np.ascontiguousarray(draws.coef)
+        for part in np.split(chosen, range(_ROWS_AT_ONCE, len(chosen), _ROWS_AT_ONCE)):
             rows = likelihood.rows.take(part)
             losses = likelihood.derivatives(rows, likelihood.predict(rows, coef, draws.effects), phi, 1)[:, 0]
             yield part, (rows.constants - losses) / rows.frequencies
 
-    def _of_groups(self, draws: Draws, labels: Labels) -> np.ndarray:
+    def _of_groups(self, draws: Draws, labels: Labels, only: int | None = None) -> np.ndarray:
         rows, inside = self.likelihood.rows, _within(self.likelihood.factors, labels)
         limits.require_memory(48 * len(draws.coef) * len(labels.levels), "Leaving out groups")
-        total = np.zeros((len(labels.levels), len(draws.coef)))
+        total, groups = np.zeros((len(labels.levels), len(draws.coef))), labels.codes[rows.source]
+        chosen = np.arange(len(groups)) if only is None else np.flatnonzero(groups == only)
         if inside:
-            owner = np.empty(inside[0].levels, np.intp)
-            owner[inside[0].labels.codes] = labels.codes
-            codes = [factor.labels.codes[rows.source] for factor in inside]
+            rows = rows.take(chosen)
+            codes = [np.unique(factor.labels.codes[rows.source], return_inverse=True)[1] for factor in inside]
+            owner = np.empty(codes[0].max() + 1, np.intp)
+            owner[codes[0]] = groups[chosen]
             np.add.at(total, owner, integrated(self.likelihood, rows, draws, inside, codes).T)
         else:
-            for part, logliks in self._of_rows(draws):
-                np.add.at(total, labels.codes[rows.source[part]], (logliks * (rows.counts * rows.frequencies)[part]).T)
+            for part, logliks in self._of_rows(draws, chosen):
+                np.add.at(total, groups[part], (logliks * (rows.counts * rows.frequencies)[part]).T)
         return total.T
 
     def _given_the_rest(self, draws: Draws, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -12,8 +12,11 @@ BEND = 0.25
 
 
 @kernel
-def constrain(free: Any, kinds: Any, shapes: Any, values: Any, chain: Any, tilt: Any) -> float:
-    """The log Jacobian, with the LKJ prior. `chain` gets each value's derivative, and `tilt` the result's."""
+def constrain(free: Any, kinds: Any, shapes: Any, lows: Any, values: Any, chain: Any, tilt: Any) -> float:
+    """The log Jacobian, with the LKJ prior. `chain` gets each value's derivative, and `tilt` the result's.
+
+    A correlation runs from its `lows` to 1, and has a symmetric beta prior on that range.
+    """
     total = 0.0
     for a in range(len(kinds)):
         t = free[a]
@@ -29,8 +32,9 @@ def constrain(free: Any, kinds: Any, shapes: Any, values: Any, chain: Any, tilt:
             tilt[a] = math.tanh(soft) * BEND * share + 1.0 - share
             total += math.log(chain[a])
         else:
-            values[a], chain[a] = math.tanh(t), 1.0 / math.cosh(t) ** 2
-            tilt[a] = -2.0 * shapes[a] * values[a]
+            half, share = 0.5 * (1.0 - lows[a]), math.tanh(t)
+            values[a], chain[a] = 1.0 - half + half * share, half / math.cosh(t) ** 2
+            tilt[a] = -2.0 * shapes[a] * share
             total += shapes[a] * math.log(chain[a])
     return total
 
@@ -55,13 +59,19 @@ def log_prior(prior_map: Any, priors: Any, values: Any, slopes: Any) -> float:
 
 
 @kernel
-def set_precision(values: Any, places: Any, small: Any) -> float:
-    """log |Λ|, with Λ, Λ⁻¹ and Q left in `small`. `places` locates each SD and partial correlation, or is -1."""
-    factor, inverse, precision, size, total = small[0], small[1], small[2], len(places), 0.0
+def set_precision(values: Any, places: Any, powers: Any, size: int, small: Any) -> float:
+    """log |Λ|, with Λ, Λ⁻¹ and Q left in `small`. `places` locates each SD and partial correlation, or is -1.
+
+    Where `powers` is not zero, the place is that of a ρ, and the correlation of the two effects is ρ to that power.
+    """
+    factor, inverse, precision, total = small[0], small[1], small[2], 0.0
     for a in range(size):
         rest = values[places[a, a]]
         for b in range(a):
             partial = values[places[a, b]] if places[a, b] >= 0 else 0.0
+            if powers[a, b]:
+                entry = values[places[a, a]] * values[places[b, b]] * math.pow(partial, powers[a, b])
+                partial = (entry - dot(factor[a, :b], factor[b])) / (factor[b, b] * rest)
             factor[a, b] = rest * partial
             rest *= math.sqrt(1.0 - partial * partial)
         factor[a, a], inverse[a, a] = rest, 1.0 / rest
@@ -80,10 +90,9 @@ def set_precision(values: Any, places: Any, small: Any) -> float:
 
 
 @kernel
-def precision_backwards(values: Any, places: Any, small: Any, levels: int, slopes: Any) -> None:
+def precision_backwards(values: Any, places: Any, powers: Any, size: int, small: Any, levels: int, slopes: Any) -> None:
     """Carry the slope in Q, `small[3]`, and that of -levels log |Λ|, to the SDs and partial correlations."""
     factor, inverse, precision, by_precision, product = small[0], small[1], small[2], small[3], small[4]
-    size = len(places)
     for a in range(size):
         for b in range(size):
             product[a, b] = dot(precision[a, :size], by_precision[b])
@@ -92,6 +101,10 @@ def precision_backwards(values: Any, places: Any, small: Any, levels: int, slope
             by_factor = -2.0 * dot(product[a, : b + 1], inverse[b])
             if a == b:
                 by_factor -= levels / rest
+            elif powers[a, b]:
+                by_entry = -2.0 * dot(product[a, :size], precision[b]) - levels * precision[a, b]
+                by_rho = powers[a, b] * math.pow(values[places[a, b]], powers[a, b] - 1.0)
+                slopes[places[a, b]] += by_entry * values[places[a, a]] * values[places[b, b]] * by_rho
             elif places[a, b] >= 0:
                 partial = values[places[a, b]]
                 rest /= math.sqrt(1.0 - partial * partial)

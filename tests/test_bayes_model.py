@@ -1,0 +1,125 @@
+"""The PyMC model: it has the compiled density's posterior, and it is a model that PyMC's users can work with."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mixsift as ms
+from mixsift.backends.bayes.names import Names
+from mixsift.backends.bayes.priors import Priors, given_priors
+from mixsift.backends.bayes.rows import Likelihood
+from mixsift.backends.bayes.target import Target
+from mixsift.families.choice import FAMILIES
+
+az, pm, pytensor = (pytest.importorskip(name) for name in ("arviz", "pymc", "pytensor"))
+pytest.importorskip("nutpie")
+
+
+@pytest.fixture(autouse=True)
+def without_a_compiler():
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
+def simulated(n=120):
+    rng = np.random.default_rng(5)
+    g, h, x, w = np.arange(n) % 5, rng.integers(3, size=n), rng.normal(2, 1, n), rng.normal(size=n)
+    eta = 0.4 * (x - 2) + rng.normal(0, 0.5, 5)[g]
+    latent, amount = eta + rng.logistic(size=n), rng.gamma(3, np.exp(eta) / 3)
+    share, kept = rng.beta(3 * np.exp(eta), 3), rng.random(n) < 0.7
+    hits, count = rng.binomial(8, share), rng.negative_binomial(3, 3 / (3 + np.exp(eta + 1)))
+    columns = {"g": g, "h": h, "x": x, "w": w, "side": w > 0, "times": rng.integers(1, 3, n), "share": share}
+    columns |= {"normal": eta + rng.standard_t(4, n), "binary": latent > 0, "grade": np.digitize(latent, [-1, 0, 1])}
+    columns |= {"hits": hits, "misses": 8 - hits, "count": count, "amount": amount, "sparse": count * kept}
+    return pd.DataFrame(columns | {"spent": amount * kept, "slider": np.where(kept, share, latent > 0)})
+
+
+DATA = simulated()
+RESPONSES = {
+    "gaussian": "normal",
+    "student": "normal",
+    "lognormal": "amount",
+    "gamma": "amount",
+    "tweedie": "spent",
+    "beta": "share",
+    "ordbeta": "slider",
+    "binomial": "cbind(hits, misses)",
+    "betabinomial": "cbind(hits, misses)",
+    "ordinal": "grade",
+    "multinomial": "grade",
+}
+GIVEN = {"(Intercept)": "cauchy(1, 2)", "x": "student_t(4, 0.2, 0.3)", "sigma": "gamma(2, 2)", "cor": "lkj(3)"}
+GIVEN |= {"sd": "half_student_t(3, 0.5)", "sd(g|x)": "normal(0.3, 1)", "sd(g|w)": "exponential(2)"}
+TERMS = [
+    ("normal ~ x + (1 + x + w | g)", "gaussian", {"priors": GIVEN, "weights": "times"}),
+    ("normal ~ 0 + x + offset(w) + (1 + x || g) + (1 | h)", "gaussian", {}),
+    ("normal ~ x + cs(1 + x + w | g) + disp(w + (1 | h))", "gaussian", {}),
+    ("normal ~ x + diag(1 + w | g, hom = TRUE) + disp(w + offset(x / 9))", "gaussian", {}),
+    ("binary ~ I(x / 2) + (1 | g)", "binomial(cloglog)", {"weights": "times"}),
+    ("grade ~ x + (1 | h) + nominal(side) + disp(w)", "ordinal(probit)", {}),
+    ("grade ~ x", "ordinal", {"priors": {"1|2": "student_t(3, 1, 2)"}}),
+    ("grade ~ x + (1 | h)", "multinomial", {"correlated_logits": True}),
+    ("count ~ x + (1 | h) + disp(side)", "negbin", {}),
+]
+
+
+def jacobian(function, at):
+    return np.array([(function(at + step) - function(at - step)) / 2e-5 for step in 1e-5 * np.eye(len(at))])
+
+
+def gaps_between_engines(formula, family, priors=None, **options):
+    """At a few points, the difference of the two log densities, each as a density of the reported parameters."""
+    fit = ms.fit(formula, DATA, family, backend="laplace", reml=False, **options)
+    likelihood, names = Likelihood(fit.problem, fit.model), Names(fit.problem, fit.model)
+    target = Target(likelihood, Priors(likelihood, given_priors(fit.problem, priors)), fit.estimate)
+    model = ms.pymc_model(formula, DATA, family, priors=priors, **options)
+    effects = [name for factor in likelihood.factors for index in factor.blocks for name in names.effects[index]]
+    scalars = [*names.coefficients, *names.extra, *(name for block in names.sds for name in block)]
+    scalars += [name for pairs in names.correlations for name in pairs.values()]
+
+    def by_kernel(position):
+        draws = target.draws_at(position[None], {})
+        return np.r_[np.ravel(list(draws.named(fit.problem, fit.model).values())), draws.effects[0]]
+
+    outputs = model.replace_rvs_by_values([model[name] for name in scalars + effects])
+    values, height = (
+        pytensor.function(model.value_vars, each, on_unused_input="ignore") for each in (outputs, model.logp())
+    )
+    start = model.initial_point()
+    shapes = [start[each.name].shape for each in model.value_vars]
+    ends = np.cumsum([int(np.prod(shape)) for shape in shapes])
+    assert ends[-1] == target.size
+
+    def unpacked(point):
+        return [each.reshape(shape) for each, shape in zip(np.split(point, ends[:-1]), shapes, strict=True)]
+
+    def by_pymc(point):
+        return np.concatenate([np.ravel(each) for each in values(*unpacked(point))])
+
+    def log_volume(slopes):
+        return np.log(np.linalg.svd(slopes, compute_uv=False)).sum()
+
+    rng, gaps = np.random.default_rng(0), []
+    point = np.concatenate([start[each.name].ravel() for each in model.value_vars]) + rng.normal(0, 0.1, ends[-1])
+    for position in rng.normal(0, 0.7, (3, target.size)):
+        wanted = by_kernel(position)
+        for _ in range(60):
+            slopes = jacobian(by_pymc, point)
+            step = np.linalg.lstsq(slopes.T, wanted - by_pymc(point))[0]
+            if np.abs(step).max() < 1e-8:
+                break
+            point = point + np.clip(step, -0.7, 0.7)
+        np.testing.assert_allclose(by_pymc(point), wanted, atol=1e-6)
+        ours = target.evaluator()(position) - log_volume(jacobian(by_kernel, position))
+        gaps.append(ours - height(*unpacked(point)) + log_volume(slopes))
+    return np.array(gaps)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_the_engines_have_one_density_in_every_family(kind):
+    assert np.ptp(gaps_between_engines(f"{RESPONSES.get(kind, 'count')} ~ x + (1 | h)", kind)) < 1e-5
+
+
+@pytest.mark.parametrize(("formula", "family", "options"), TERMS)
+def test_the_engines_have_one_density_for_every_kind_of_term(formula, family, options):
+    assert np.ptp(gaps_between_engines(formula, family, **options)) < 1e-5
