@@ -57,7 +57,11 @@ FAMILY = Group("model", [_value("--family", "NAME", f"{_FAMILIES} (default: from
 MODEL = Group("model", [*FAMILY.flags, _either("--reml", "whether a gaussian model uses REML (default: it does)")])
 MODELS = Group(
     "models",
-    [_list("--family", "A,B", f"{_FAMILIES}; 'binomial(*)', 'ordinal(*)' and count try several"), *_RESPONSE],
+    [
+        _list("--family", "A,B", f"{_FAMILIES}; 'binomial(*)', 'ordinal(*)' and count try several"),
+        *_RESPONSE,
+        _switch("--reml", "rank gaussian models by REML, which needs every fixed term kept"),
+    ],
 )
 SPACE = Group(
     "candidates",
@@ -75,6 +79,7 @@ SEARCH = Group(
     [
         _value("--criterion", "NAME", "aic (default), aicc, bic or hqic; with PyMC, loo (default) or waic"),
         _value("--top", "K", "find only the best K candidates, by pruning", type=values.count),
+        _value("--selection", "HOW", "whether the winner's tests allow for the search: adjust (default) or ignore"),
         _value("--time-limit", "SECONDS", "stop then, and show what has been found as unproven", type=values.number),
         _value("--n-jobs", "N", "threads (default: one for each core)", type=int),
         _value("--scheduler", "ADDRESS", "fit on the Dask cluster with this scheduler", dest="executor"),
@@ -96,10 +101,18 @@ CONCLUSIONS = Group(
         _value("--significant", "ALPHA", "show only models whose terms all have p below this", type=values.number),
     ],
 )
+CHECKS = Group(
+    "checks",
+    [
+        _switch("--check", "add every check of the model, or of the best one"),
+        _value("--check-time", "COLUMN", "what orders the rows, to check for autocorrelation too"),
+        _value("--check-group", "COLUMN", "which rows form one series in time (default: the model's groups)"),
+    ],
+)
 BACKEND = Group(
     "backend",
     [
-        _value("--backend", "NAME", "auto (default), laplace, quadrature, pymc or statsmodels"),
+        _value("--backend", "NAME", "auto (default), laplace, quadrature, propagation, pymc or statsmodels"),
         _value("--points", "N", "quadrature: points in each dimension", type=values.count),
         _value("--draws", "N", "pymc: draws in each chain", type=values.count),
         _value("--tune", "N", "pymc: tuning steps in each chain", type=values.count),
@@ -167,7 +180,7 @@ FORMAT = Group(
 _LABELS = _repeated(
     "--label", "NAME=TEXT", "a variable's or a row's label in the table", type=values.name_and_label, dest="labels"
 )
-_DF = _value("--df", "RULE", "the tests' degrees of freedom, such as satterthwaite or normal (default: auto)")
+_DF = _value("--df", "RULE", "the tests' degrees of freedom, such as kenward-roger, robust or normal (default: auto)")
 TABLE = Group(
     "table",
     [

@@ -1,25 +1,27 @@
 """The binomial family: two-valued outcomes, `cbind(events, non-events)` and proportions with trials."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mixsift.data.frames import Labels, label, labels
 from mixsift.errors import MixsiftError, listing, unknown
-from mixsift.families.base import Constraints, Family
+from mixsift.families.base import Constraints
 from mixsift.families.categorical import as_labelled
 from mixsift.families.jets import Jet
 from mixsift.families.links import DISTRIBUTIONS, log_tail
 from mixsift.families.response import Response, is_whole
 from mixsift.families.rows import Row
+from mixsift.families.zeros import TakesZeros
 
 
-class Binomial(Family):
+class Binomial(TakesZeros):
     """y events in `trials`, each with probability F(η)."""
 
-    kind = "binomial"
+    kind: ClassVar[str] = "binomial"
     links = DISTRIBUTIONS
-    options = ("event",)
+    sub_models: tuple[str, ...] = ("zi",)
+    options: ClassVar[tuple[str, ...]] = ("event",)
     gives_probabilities = True
 
     def __init__(self, response: Response, link: str) -> None:
@@ -36,6 +38,8 @@ class Binomial(Family):
                 f"event= is for a response with two values; in {response.name} the first column is the event."
             )
         self._binary = bool((self.trials == 1).all())
+        if self._binary:  # One trial cannot tell a structural zero from any other.
+            self.sub_models = ()
         self.packed = np.array([self.y, self.trials - self.y]) * self.frequencies
         if not self.packed.any(axis=1).all():
             raise MixsiftError(f"The response {response.name} is constant: either all trials are events or none is.")
@@ -57,7 +61,7 @@ class Binomial(Family):
         if self.response.weights is None:
             raise MixsiftError(
                 f"{self.response.name} holds proportions. Give the number of trials as weights, or use "
-                "cbind(events, non-events)."
+                "cbind(events, non-events). Proportions that count no trials take the beta or ordbeta family."
             )
         self.trials = self.response.frequencies()
         events = shares * self.trials
@@ -93,7 +97,7 @@ class Binomial(Family):
 
     @property
     def informative_observations(self) -> float:
-        return float(self.packed.sum(axis=1).min())
+        return float(min(self.frequencies @ self.y, self.frequencies @ (self.trials - self.y)))
 
     def with_response(self, y: np.ndarray) -> Self:
         return type(self)(Response(self.response.name, np.column_stack([y, self.trials - y]).astype(float)), self.link)
@@ -123,7 +127,7 @@ class Binomial(Family):
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         """One step of iteratively reweighted least squares from the overall rate."""
-        quantile, rate = self.mean_link.function, self.packed[0].sum() / self.packed.sum()
+        quantile, rate = self.mean_link.function, self.frequencies @ self.y / self.observations.sum()
         if not self._binary:
             return quantile((self.y + rate) / (self.trials + 1))[None], np.empty(0)
         step = 1e-3 * min(rate, 1 - rate)
@@ -145,15 +149,11 @@ class Binomial(Family):
 
     def mean(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """The probability of the event."""
-        return self._chance(eta, (1, 0))[None]
+        return np.asarray(self.mean_link.tails(eta[:1])[0])
 
     def _miss(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         """1 - `mean`, with all its digits."""
-        return self._chance(eta, (0, 1))
-
-    def _chance(self, eta: np.ndarray, counts: tuple[int, int]) -> np.ndarray:
-        packed = np.repeat(np.array(counts, float)[:, None], eta[0].size, axis=1)
-        return np.exp(-self.derivatives(eta.reshape(1, -1), np.empty(0), packed)[0]).reshape(eta.shape[1:])
+        return np.asarray(self.mean_link.tails(eta[0])[1])
 
     def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
         return np.asarray(self.mean(eta, extra) * self._miss(eta, extra) / self.trials)

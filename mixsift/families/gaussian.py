@@ -17,7 +17,7 @@ class Gaussian(Dispersed):
     """y ~ N(η, σ² / precision). The kernel's `response` is y and the precision."""
 
     kind: ClassVar[str] = "gaussian"
-    links: ClassVar[tuple[str, ...]] = ("identity",)
+    links: ClassVar[tuple[str, ...]] = ("identity", "log")
     discrete = False
     weights_are_precisions = True
     reml_by_default: ClassVar[bool] = True
@@ -36,6 +36,10 @@ class Gaussian(Dispersed):
         return y, y
 
     @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
     def unit(self) -> float:  # type: ignore[override]
         return float(self.packed[0].std())
 
@@ -47,7 +51,7 @@ class Gaussian(Dispersed):
     def laplace_is_exact(self) -> bool:
         return not self.curved_parts
 
-    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet) -> Jet:
+    def dispersed_loss(self, response: list[Jet], eta: Jet, square: Jet, others: list[Jet]) -> Jet:
         miss = response[0] - eta
         return 0.5 * (response[1] * miss * miss / square + jets.log(square))
 

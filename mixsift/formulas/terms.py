@@ -15,7 +15,7 @@ def term_name(term: Term) -> str:
 
 def term_in(part: str, term: Term) -> str:
     """A term of the mean or of a sub-model, as a formula has it."""
-    return f"{part}({term_name(term)})" if part else term_name(term)
+    return f"{part}({':'.join(term) or 1})" if part else term_name(term)
 
 
 def prefixed(part: str, name: str) -> str:
@@ -26,8 +26,10 @@ def _sum(terms: tuple[Term, ...]) -> list[str]:
     return [":".join(term) for term in terms if term]
 
 
-SUB_MODELS = ("disp", "nominal")
+SUB_MODELS = ("zi", "hurdle", "disp", "nominal")
 """In the order in which they are printed and their coefficients listed."""
+OF_ZEROS = ("zi", "hurdle")
+"""The sub-models whose intercept alone is more than their absence."""
 
 
 class Bar(NamedTuple):
@@ -61,6 +63,29 @@ class Bar(NamedTuple):
         return f"{self.part}({self.text})" if self.part else self.text
 
 
+class Repeated(Bar):
+    """`repeated(visit | subject, type)`. Its one term is the visit, and its `structure` any types, joined by commas."""
+
+    @staticmethod
+    def of(visit: str, subject: Term, types: Collection[str]) -> "Repeated":
+        return Repeated(((visit,),), subject, structure=",".join(types), part="repeated")
+
+    @property
+    def visit(self) -> str:
+        return self.terms[0][0]
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.structure.split(",")))
+
+    @property
+    def text(self) -> str:
+        named = ", ".join(f'"{each}"' for each in self.types)
+        return ", ".join(
+            filter(None, [f"{self.visit} | {self.group_name}", f"c({named})" if self.types[1:] else named])
+        )
+
+
 class Part(NamedTuple):
     """The fixed terms of a sub-model, such as `disp(x)`, or of the mean, whose name is empty."""
 
@@ -78,6 +103,9 @@ class Formula(NamedTuple):
     """The mean's, and then the sub-models'."""
     offsets: tuple[str, ...] = ()
     parts: tuple[Part, ...] = ()
+    repeated: Repeated | None = None
+    known: str = ""
+    """The variable of `se()`, which is each row's residual SD."""
 
     @property
     def has_intercept(self) -> bool:
@@ -102,20 +130,37 @@ class Formula(NamedTuple):
         return tuple(name for part in self.mean_and_parts for name in part.offsets)
 
     @property
+    def of_residuals(self) -> tuple[str, ...]:
+        """The variables of `repeated()` and `se()`, apart from the subject."""
+        return (self.repeated.visit,) if self.repeated else (self.known,) * bool(self.known)
+
+    @property
+    def covariances(self) -> tuple[Bar, ...]:
+        """The random terms, and then any `repeated()`."""
+        return (*self.bars, self.repeated) if self.repeated else self.bars
+
+    @property
     def groups(self) -> tuple[Term, ...]:
-        return tuple(dict.fromkeys(bar.group for bar in self.bars))
+        return tuple(dict.fromkeys(bar.group for bar in self.covariances))
 
     @property
     def frame(self) -> tuple[object, ...]:
         """All that it has apart from fixed terms. Models with one frame can be fitted together."""
-        return self.bars, self.offsets, self.parts and tuple((part.name, part.offsets) for part in self.parts)
+        return self.covariances, self.offsets, self.parts and tuple((part.name, part.offsets) for part in self.parts)
 
     def changed(self, **changes: Any) -> "Formula":
-        """With other `fixed`, `bars` or `parts`, and without any sub-model that is then only an intercept."""
+        """With other `fixed`, `bars` or `parts`, and without any sub-model that then adds nothing, as `disp(1)`."""
         formula = self._replace(**changes)
-        random = {bar.part for bar in formula.bars}
-        parts = (each for each in formula.parts if each.terms != (INTERCEPT,) or each.offsets or each.name in random)
+        kept = {*OF_ZEROS, *(bar.part for bar in formula.bars)}
+        parts = (each for each in formula.parts if each.terms != (INTERCEPT,) or each.offsets or each.name in kept)
         return formula._replace(parts=tuple(parts))
+
+    def has(self, sub_model: str) -> bool:
+        return any(each.name == sub_model for each in self.parts)
+
+    def with_bare_parts(self) -> "Formula":
+        """With only the intercept of a hurdle, which no model can be compared without, and no other sub-model."""
+        return self.within(())._replace(parts=(Part("hurdle", (INTERCEPT,)),) * self.has("hurdle"))
 
     def within(self, sub_models: Collection[str]) -> "Formula":
         """Without the sub-models that are not among these."""
@@ -126,6 +171,8 @@ class Formula(NamedTuple):
         pieces = _right_side(self.fixed, self.offsets, self.bars, "")
         for name, terms, offsets in self.parts:
             pieces.append(f"{name}({' + '.join(_right_side(terms, offsets, self.bars, name))})")
+        if self.of_residuals:
+            pieces.append(str(self.repeated or f"se({self.known})"))
         return f"{self.response} ~ {' + '.join(pieces)}"
 
 

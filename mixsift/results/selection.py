@@ -1,7 +1,8 @@
 """The result of a search: a ranking with its summary, plots, report and saved state."""
 
+import copy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -11,8 +12,10 @@ from mixsift.report.document import Facts, Section, Table
 from mixsift.report.result import Account, Plot, Result
 from mixsift.report.text import Summary
 from mixsift.results import reproduction
+from mixsift.results.checks import with_all_checks
 from mixsift.results.plots import ranking as ranking_plots
 from mixsift.results.saving import rankings as saving
+from mixsift.results.saving.contests import shape_state
 from mixsift.selection.conclusions import views
 from mixsift.selection.ranking import Ranking
 
@@ -27,7 +30,17 @@ class Selection(Ranking, Result):
     importance, confidence_set, significant = views.importance, views.confidence_set, views.significant
     average, stability = views.average, views.stability
 
-    def sections(self, rows: int = 10) -> list[Section]:
+    _df = "auto"
+
+    def __getitem__(self, row: int) -> Any:
+        return super().__getitem__(row).tested_by(self._df)
+
+    def tested_by(self, df: str) -> Self:
+        other = copy.copy(self)
+        other._df = self._df if df == "auto" else df
+        return other
+
+    def sections(self, rows: int = 10, *, selection: str = "adjust") -> list[Section]:
         """What `summary` shows."""
         facts: list[tuple[str, object]] = [
             ("Fullest model", self.problem.design.formula),
@@ -38,11 +51,12 @@ class Selection(Ranking, Result):
             ("Rows", f"{self.nobs:,} used, {self.n_dropped:,} dropped"),
         ]
         shown = self.table.head(rows).drop(columns="note").rename_axis("row")
-        return [Section("Search", [Facts(facts)]), Section("Ranking", [Table(shown)]), *self.best.sections()]
+        winner = self.best.sections(selection=selection) if selection != "adjust" else self.best.sections()
+        return [Section("Search", [Facts(facts)]), Section("Ranking", [Table(shown)]), *winner]
 
-    def summary(self, rows: int = 10) -> Summary:
-        """The search, its best `rows` candidates, and the winner."""
-        return Summary.of(self.sections(rows))
+    def summary(self, rows: int = 10, *, selection: str = "adjust") -> Summary:
+        """The search, its best `rows` candidates, and the winner, whose tests are plain if `selection` is `ignore`."""
+        return Summary.of(self.sections(rows, selection=selection))
 
     def _report_sections(self) -> list[Section]:
         flagged = self.table[self.table["status"] != "ok"].value_counts(["status", "note"]).rename("candidates")
@@ -50,7 +64,7 @@ class Selection(Ranking, Result):
             len(flagged) > _REPORTED_ROWS
         )
         return [
-            *self.sections(_REPORTED_ROWS),
+            *with_all_checks(self.best, self.sections(_REPORTED_ROWS)),
             Section("Importance", [Table(self.importance()), f"Candidates covered: {self.scope}."]),
             *[Section("Flagged candidates", [Table(flagged.head(_REPORTED_ROWS).to_frame()), *more])]
             * bool(len(flagged)),
@@ -81,8 +95,10 @@ class Selection(Ranking, Result):
             "family": families if len(families) > 1 else families[0],
             "backend": reproduction.backend_argument(plan.backend),
             "criterion": self.criterion,
+            "reml": problem.reml or None,
             "top": plan.top,
-            **saving.shape_options(plan),
+            **shape_state(plan.space),
+            "selection": "ignore" if self.n_candidates > 1 and not (self.contest or self.coverage.view) else None,
             **reproduction.problem_options(problem, families),
         }
         formulas = [str(each) for each in problem.formulas] or str(fullest)
@@ -95,7 +111,7 @@ class Selection(Ranking, Result):
 
     def _methods(self) -> str:
         problem, best, statuses = self.problem, self.best, self.table["status"].value_counts()
-        shape = ", ".join(f"{name}={value!r}" for name, value in saving.shape_options(self.plan).items())
+        shape = ", ".join(f"{name}={value!r}" for name, value in shape_state(self.plan.space).items())
         within = f"within {problem.design.formula}{reproduction.aside(shape)}"
         families = reproduction.in_words(problem.families) + (" families" if len(problem.families) > 1 else " family")
         flagged = reproduction.in_words(

@@ -11,6 +11,7 @@ import numpy as np
 
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
+from mixsift.backends.likelihood.marginal.fitter import MarginalFitter
 from mixsift.backends.likelihood.optimiser import descend_from, polish
 from mixsift.backends.likelihood.relatives import fit_relatives
 from mixsift.backends.likelihood.restarts import FEW_ROWS, SAME_PEAK, has_rival_peaks, is_sound, minimise, rank_of
@@ -24,10 +25,11 @@ from mixsift.backends.protocol import Fitter
 from mixsift.covariances.choice import COVARIANCES
 from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import SUB_MODELS, Term
-from mixsift.model.estimate import Estimate, Score
+from mixsift.model.estimate import PROPAGATED, Estimate, Score
 from mixsift.model.predictor import Model
 
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
+_APPROXIMATIONS = {1: "Laplace", PROPAGATED: "expectation propagation"}
 
 
 class _Anchor(NamedTuple):
@@ -46,17 +48,18 @@ class LikelihoodFitter(Fitter):
     compiled code; one whose optimum is in doubt is fitted as it would be alone.
     """
 
-    features = (*SUB_MODELS, *COVARIANCES)
+    features = (*SUB_MODELS, *COVARIANCES, "repeated", "se")
 
     def __init__(self, bench: Workbench, points: int = 1) -> None:
         self.bench, self.problem, self.points = bench, bench.problem, points
         self.is_exact = all(
             not each.formula.bars or self.problem.family(each).laplace_is_exact for each in self.problem.widest
         )
-        approximation = "Laplace" if points == 1 else f"adaptive Gauss-Hermite quadrature, {points} points"
+        approximation = _APPROXIMATIONS.get(points, f"adaptive Gauss-Hermite quadrature, {points} points")
         approximation = "Laplace, which is exact here" if self.is_exact else approximation
         self.method = f"{'REML' if self.problem.reml else 'ML'}; {approximation}"
         self.batch_size = self._batch_size()
+        self.by_covariance = MarginalFitter(bench)
         self._anchors: dict[Model, _Anchor] = {}
         self._locks: defaultdict[Model, threading.Lock] = defaultdict(threading.Lock)
 
@@ -68,11 +71,13 @@ class LikelihoodFitter(Fitter):
         design = self.problem.design
         if len(design.formula.groups) < 2 and all(self.problem.family(each).normal for each in self.problem.widest):
             return 256
-        return min(max(640_000 // (design.n * self.points**2), 8), 256)
+        return min(max(640_000 // (design.n * (self.points or 7) ** 2), 8), 256)
 
     def surface(self, model: Model) -> Surface:
         """The one place where the gaussian fast path is chosen."""
-        family = self.problem.family(model)
+        family, formula = self.problem.family(model), model.formula
+        if formula.of_residuals:
+            raise MixsiftError(f"This is not available for a model with {'se' if formula.known else 'repeated'}().")
         if family.normal:
             return GaussianSurface(self.bench, model, self.problem.reml)
         return RowSurface(self.bench, model, 1 if family.laplace_is_exact else self.points)
@@ -143,11 +148,15 @@ class LikelihoodFitter(Fitter):
         return surface, optimum._replace(x=x, value=value) if settled else optimum_of(surface, x, optimum.hessian)
 
     def estimate(self, model: Model) -> Estimate:
+        if self.problem.is_marginal(model):
+            return self.by_covariance.estimate(model)
         with naming_breakdowns():
             return judged(*self.locate(model))
 
     def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate:
         """`model` refitted from the optimum of a model nested in it, or from its own start if that is better."""
+        if self.problem.is_marginal(model):
+            return self.by_covariance.improve(model, nested, estimate)
         with naming_breakdowns():
             surface, found = self.locate(model)
             other = polish(surface, surface.pack(embedded(self.problem, estimate, nested, model)))
@@ -162,6 +171,8 @@ class LikelihoodFitter(Fitter):
 
     def _score_related(self, models: list[Model]) -> list[Score]:
         """Models that differ in fixed terms only."""
+        if self.problem.is_marginal(models[0]):
+            return self.by_covariance.score(models)
         try:
             surface = self.surface(self._fullest(models[0]))
             if not self._anchor(surface.model, surface).separated:
@@ -196,7 +207,7 @@ class LikelihoodFitter(Fitter):
         settled &= anchor.is_regular
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
         flagged = (surface.on_boundary & (x == 0)).any(axis=1) | bool(anchor.separated)
-        flagged |= bool(surface.family.parts) or not surface.structure.is_free
+        flagged |= surface.family.has_limits or not surface.structure.is_free
         terms = [("", term) for term in surface.model.formula.fixed if term in anchor.separated]
         status, separation = ("separated", [separation_note(terms)]) if terms else ("singular", [])
         for index in np.flatnonzero(settled & flagged):

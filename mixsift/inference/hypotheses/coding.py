@@ -105,7 +105,7 @@ class Coding:
         others, own = self._spans.apart_from(term)
         without, above = (self._vanishing_on(each) for each in (others, np.vstack([others, own])))
         added = without[_independent_of(above, without)]
-        if self.fit.likelihood.normal and self.fit.model.formula.bars:
+        if self.fit.likelihood.normal and self.fit.model.formula.groups:
             whiten = np.linalg.inv(self.root)
             shares = np.linalg.lstsq((above[:, self.kept] @ whiten).T, (added[:, self.kept] @ whiten).T)[0]
             return self.on_parameters(added - shares.T @ above)
@@ -149,8 +149,9 @@ class _Spans:
         for cluster in self._cells.clusters:
             on_cells = np.ones((len(columns), len(cluster.weights)))
             for name, levels in cluster.codes.items():
-                wanted = np.array([each.get(name, -1) for each in parts])[:, None]
-                on_cells *= (wanted < 0) | (wanted == np.maximum(levels, 0))
+                for row, own in zip(on_cells, parts, strict=True):
+                    if name in own:
+                        row *= factors[name].by_level(own[name])[np.maximum(levels, 0)]
             gram *= (on_cells * cluster.weights) @ on_cells.T
         return gram
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mixsift.errors import MixsiftError
 from mixsift.inference.fitted import Fitted
+from mixsift.model.estimate import PROPAGATED
 from mixsift.model.nesting import Posed, why_not_nested
 
 _NO_GAIN = 1e-6
@@ -66,9 +67,9 @@ def _test(smaller: Fitted, larger: Fitted) -> LikelihoodRatio:
     _require_same_method(smaller, larger)
     _require_nested(smaller, larger)
     variances = [fit.problem.n_variances(fit.model) for fit in (smaller, larger)]
-    on_boundary = max(variances[1] - variances[0], 0) + (
-        smaller.family != larger.family and "disp" not in larger.likelihood.parts
-    )
+    on_boundary = max(variances[1] - variances[0], 0)
+    on_boundary += smaller.family == larger.likelihood.limit and any(each.boundary for each in larger.likelihood.extras)
+    on_boundary += larger.model.formula.has("zi") and not smaller.model.formula.has("zi")
     test = likelihood_ratio(smaller.loglik, larger.loglik, larger.n_params - smaller.n_params, on_boundary)
     if np.isnan(test.statistic):
         raise MixsiftError(
@@ -107,9 +108,10 @@ def _require_same_method(smaller: Fitted, larger: Fitted) -> None:
         )
     points = {fit.estimate.points for fit in (smaller, larger) if fit.model.formula.bars}
     if len(points) > 1:
+        finer = "'propagation'" if PROPAGATED in points else f"mixsift.Quadrature({max(points)})"
         raise MixsiftError(
             f"The fits use different approximations ({smaller.method}, and {larger.method}). "
-            f"Pass fit.refit(backend=mixsift.Quadrature({max(points)})) for each, or use backend='laplace' for each."
+            f"Pass fit.refit(backend={finer}) for each, or use backend='laplace' for each."
         )
 
 

@@ -10,7 +10,7 @@ from mixsift.errors import MixsiftError
 from mixsift.formulas.space import Space
 from mixsift.formulas.terms import Formula
 from mixsift.model.estimate import Estimate, Score
-from mixsift.model.nesting import Posed, has_nested_effects
+from mixsift.model.nesting import Posed, has_nested_effects, has_same_hurdle
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 from mixsift.selection.execution.scoring import Scorer
@@ -159,7 +159,7 @@ def nested_among(problem: Problem, models: Sequence[Model]) -> Pairs:
     masks = np.array(
         [sum(1 << number[part] for part in own) for own in parts], np.int64 if len(number) < 63 else object
     )
-    kinds = [(formula.bars, formula.every_offset, family) for formula, family in models]
+    kinds = [(formula.covariances, formula.every_offset, family) for formula, family in models]
     known: dict[tuple[Any, Any], bool] = {}
 
     def is_below(low: int, high: int) -> bool:
@@ -167,7 +167,7 @@ def nested_among(problem: Problem, models: Sequence[Model]) -> Pairs:
             inner, outer = (Posed(problem, models[at]) for at in (low, high))
             alike = inner.model.family in (outer.model.family, problem.families[outer.model.family].limit)
             known[key] = alike and kinds[low][1] == kinds[high][1] and has_nested_effects(inner, outer)
-        return low != high and known[key]
+        return low != high and known[key] and has_same_hurdle(models[low], models[high])
 
     pairs = [
         (high, low)
