@@ -32,6 +32,7 @@ _HOMES = {
     "fit": "api.fitting",
     "fit_curve": "api.curves",
     "load": "api.loading",
+    "pymc_model": "api.bayes",
     "read": "data.reading",
     "select": "api.searching",
     "select_curve": "api.curves",
@@ -40,6 +41,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from mixsift.api.bayes import pymc_model as pymc_model
     from mixsift.api.curves import fit_curve as fit_curve
     from mixsift.api.curves import select_curve as select_curve
     from mixsift.api.fitting import fit as fit

@@ -52,8 +52,11 @@ class BuiltIn:
         kind = PosteriorFit if isinstance(estimate, PosteriorEstimate) else Fit
         return kind(problem, model, estimate, method, backend, self)
 
+    def pymc_model(self, problem: Problem, model: Model, backend: Backend) -> Any:
+        return (backend if isinstance(backend, PyMC) else PyMC()).model_of(problem, model)
+
     def packages(self, backend: Backend) -> list[str]:
-        return _PACKAGES.get(type(backend), [])
+        return _PACKAGES.get(type(backend), []) + ["pymc"] * (isinstance(backend, PyMC) and backend.engine == "pymc")
 
     @property
     def estimate_kinds(self) -> Mapping[str, Any]:

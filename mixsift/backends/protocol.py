@@ -51,6 +51,10 @@ class Fitter:
         """A backend to do the work again with, once it has seen the leading models."""
         return None
 
+    def unsettled(self, scores: Sequence[Score], criterion: str) -> Sequence[int]:
+        """Which scores are too rough for the ranking. Each is replaced by its `estimate`'s, and it is asked again."""
+        return ()
+
     def compare(self, scores: Sequence[Score], criterion: str) -> Mapping[str, Any]:
         """More columns for the table, by name, from the scores that did not fail, best first."""
         return {}

@@ -38,6 +38,9 @@ class Toolkit(Protocol):
     def fit(self, problem: Problem, model: Model, estimate: Estimate, method: str, backend: Backend) -> Any:
         """An estimate as the kind of `Fitted` that users hold."""
 
+    def pymc_model(self, problem: Problem, model: Model, backend: Backend) -> Any:
+        """The `pymc.Model`, with the backend's priors if it has any."""
+
     def packages(self, backend: Backend) -> list[str]:
         """The packages that a backend's numbers depend on, beyond those of every fit."""
 

@@ -86,4 +86,4 @@ class Posterior(NamedTuple):
     named: pd.DataFrame
     """Every parameter but the group effects, by chain and draw."""
     priors: tuple[tuple[str, str], ...]
-    inference_data: Callable[[], Any]
+    inference_data: Callable[..., Any]
