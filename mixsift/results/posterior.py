@@ -66,7 +66,7 @@ class PosteriorFit(Fit):
         names, priors = zip(*self.posterior.priors, strict=True)
         return pd.Series(priors, pd.Index(names, name="parameter"), name="prior")
 
-    def confint(  # type: ignore[override]
+    def confint(
         self, level: float = 0.95, *, method: str = "posterior", terms: str | Sequence[str] | None = None
     ) -> pd.DataFrame:
         """The central credible interval of every parameter but the group effects, or of those in `terms`."""
