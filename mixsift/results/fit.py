@@ -40,11 +40,11 @@ class Fit(Fitted, Result):
     simulate, residuals = simulation.simulate, simulation.residuals
     ranef, icc, r2, variance_explained = summaries.ranef, summaries.icc, summaries.r2, summaries.variance_explained
 
-    @selective
     def pymc_model(self) -> Any:
         """The model as a `pymc.Model` to draw, sample or extend, with this fit's priors or else the default ones."""
         return self.toolkit.pymc_model(self.problem, self.model, self.backend)
 
+    @selective
     def sections(self, *, df: str = "auto", checks: bool = True) -> list[Section]:
         """What `summary` shows."""
         return fit_sections.sections(self, df=df, checks=checks)
