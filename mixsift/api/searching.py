@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from mixsift.api.folds import folds_for
 from mixsift.api.toolkit import TOOLKIT
 from mixsift.arguments import one_of, whole_number
 from mixsift.backends.protocol import Backend
@@ -33,6 +34,9 @@ def select(
     *,
     backend: str | Backend = "auto",
     criterion: str | None = None,
+    folds: int | None = None,
+    seed: int = 0,
+    leave_out: str = "auto",
     weights: Any = None,
     reml: bool = False,
     keep: Iterable[str] = (),
@@ -49,6 +53,7 @@ def select(
     exclusive: Iterable[Iterable[str]] = (),
     together: Iterable[Iterable[str]] = (),
     correlations: str = "as written",
+    intercepts: str = "as written",
     correlated_logits: bool = False,
     reference: Any = None,
     event: Any = None,
@@ -62,7 +67,10 @@ def select(
         family: A name or a list of names. `binomial(*)` and `ordinal(*)` try every link, and `count`
             the four count families.
         backend: As in `fit`.
-        criterion: `aic` (the default), `aicc`, `bic` or `hqic`; with PyMC, `loo` or `waic`.
+        criterion: `aic` (the default), `aicc`, `bic`, `hqic` or `cv`; with PyMC, `loo` or `waic`.
+        folds: For `cv`, the number of folds; by default 10.
+        seed: For `cv`, the seed that deals the folds.
+        leave_out: For `cv`, `row` or a grouping factor. `auto` is rows, unless a searched term is one of the groups.
         weights: As in `fit`.
         reml: Whether to rank gaussian models by REML. All must then have the same fixed terms, as `keep` ensures.
         keep: Fixed or random terms that every candidate has.
@@ -79,6 +87,7 @@ def select(
         exclusive: Lists of terms of which a candidate has at most one.
         together: Lists of terms of which a candidate has all or none.
         correlations: `both` tries each random term correlated and uncorrelated.
+        intercepts: `both` tries each random slope with its intercept and without.
         correlated_logits: As in `fit`.
         reference: As in `fit`.
         event: As in `fit`.
@@ -89,7 +98,7 @@ def select(
     if time_limit is not None and not time_limit > 0:
         raise MixsiftError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
     resources = Resources(n_jobs, progress, time.monotonic() + (time_limit or math.inf), executor, checkpoint)
-    frame, shape = as_frame(data), Shape(keep, marginality, max_terms, exclusive, together, correlations)
+    frame, shape = as_frame(data), Shape(keep, marginality, max_terms, exclusive, together, correlations, intercepts)
     own = functions or ()
     listed = _listed(formula, frame.columns, shape, own) if isinstance(formula, list | tuple) else []
     design = Design(union(listed) if listed else parse(formula, frame.columns, own=own), frame, weights, functions)  # type: ignore[arg-type]
@@ -99,6 +108,7 @@ def select(
     if reml:
         _require_one_mean(problem, space)
     plan = Plan(space, _for_search(TOOLKIT.resolve(backend), problem, space, screen), criterion, top, TOOLKIT)
+    plan = plan._replace(folds=folds_for(problem, _searched_terms(space), criterion, folds, seed, leave_out))
     claim(checkpoint, problem, plan)
     ranking = Selection.of(run(problem, plan, resources))
     if selection == "ignore":

@@ -153,6 +153,12 @@ class Engine(Protocol):
 
     def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate: ...
 
+    def resume(self, model: Model, estimate: Estimate) -> Estimate:
+        """The optimum nearest to an estimate of the same model from other rows. Its status is not judged."""
+
+    def loglik(self, model: Model, estimate: Estimate) -> float:
+        """The log-likelihood of these rows at an estimate from any rows."""
+
     def gain(self, model: Model, nested: Model, estimate: Estimate) -> tuple[float, bool]:
         """The rise in log-likelihood from a nested model's optimum to the nearest one of `model`, and True.
 

@@ -45,7 +45,7 @@ def _either(name: str, help: str) -> Flag:
 
 
 _WEIGHTS = _value("--weights", "COLUMN", "precisions, binomial trials or frequencies, according to the family")
-_SEED = _value("--seed", "N", "the seed of pymc and of --stability (default: 0)", type=int)
+_SEED = _value("--seed", "N", "the seed of pymc, of cv and of --stability (default: 0)", type=int)
 _FAMILIES = "such as gaussian, lognormal, binomial, 'binomial(probit)', ordinal, multinomial, poisson or negbin"
 _RESPONSE = [
     _WEIGHTS,
@@ -71,13 +71,15 @@ SPACE = Group(
         _repeated("--exclusive", "TERMS", "terms of which a candidate has at most one", type=values.items),
         _repeated("--together", "TERMS", "terms of which a candidate has all or none", type=values.items),
         _value("--correlations", "HOW", "'both' tries each random term correlated and uncorrelated"),
+        _value("--intercepts", "HOW", "'both' tries each random slope with its intercept and without"),
         _either("--marginality", "whether interactions and slopes need their lower-order terms (default: they do)"),
     ],
 )
 SEARCH = Group(
     "search",
     [
-        _value("--criterion", "NAME", "aic (default), aicc, bic or hqic; with PyMC, loo (default) or waic"),
+        _value("--criterion", "NAME", "aic (default), aicc, bic, hqic or cv; with PyMC, loo (default) or waic"),
+        _value("--folds", "K", "the folds of --criterion cv (default: 10)", type=int),
         _value("--top", "K", "find only the best K candidates, by pruning", type=values.count),
         _value("--selection", "HOW", "whether the winner's tests allow for the search: adjust (default) or ignore"),
         _value("--time-limit", "SECONDS", "stop then, and show what has been found as unproven", type=values.number),
@@ -229,6 +231,6 @@ RANKING_BY_PYMC = Group(
     "ranking by pymc",
     [
         _value("--screen", "K", "sample only the best K candidates by AIC", type=values.count),
-        _value("--leave-out", "UNIT", "what LOO leaves out: row, a grouping factor, or auto (default)"),
+        _value("--leave-out", "UNIT", "what LOO or cv leaves out: row, a grouping factor, or auto (default)"),
     ],
 )

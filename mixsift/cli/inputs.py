@@ -50,9 +50,11 @@ def data_of(options: Options) -> pd.DataFrame:
 def model_arguments(options: Options) -> Options:
     """The `backend` and `reference` arguments, which several flags make up."""
     references = dict(options.get("reference", ()))
-    found = {"reference": references[None]} if None in references else {}
+    found: Options = {"reference": references[None]} if None in references else {}
     settings = given(options, flags.BACKEND, flags.RANKING_BY_PYMC)
     name = settings.pop("backend", "quadrature" if "points" in settings else "auto").lower()
+    if options.get("criterion", "").lower() == "cv" and name != "pymc":
+        found |= {option: settings.pop(option) for option in ("seed", "leave_out") if option in settings}
     if "stability" in options and name != "pymc":
         settings.pop("seed", None)
     if not settings:

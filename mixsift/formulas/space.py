@@ -26,6 +26,7 @@ class Shape(NamedTuple):
     exclusive: Iterable[Iterable[str]] = ()
     together: Iterable[Iterable[str]] = ()
     correlations: str = "as written"
+    intercepts: str = "as written"
 
     def keeping(self, terms: Iterable[str]) -> "Shape":
         return self._replace(keep=[*_texts(self.keep), *terms])
@@ -204,8 +205,9 @@ class Space(Sequence[Formula]):
     def _structures(
         self, kept: list[Any], exclusive: list[list[Any]], together: list[list[Any]]
     ) -> Iterator[Structure]:
-        if self.shape.correlations not in ("as written", "both"):
-            raise unknown("setting of correlations", self.shape.correlations, ("as written", "both"))
+        for option in ("correlations", "intercepts"):
+            if (setting := getattr(self.shape, option)) not in ("as written", "both"):
+                raise unknown(f"setting of {option}", setting, ("as written", "both"))
         always = sum({1 << item for part in kept for item in bits(part if isinstance(part, int) else part[0])})
         always &= self.everything
         kept_bars = [
@@ -264,11 +266,12 @@ class Space(Sequence[Formula]):
         if 2 ** len(slopes) > limits.RANDOM_STRUCTURES:
             raise _too_many_structures()
         versions: list[Bar | None] = [None]
-        for size in range(not intercept, len(slopes) + 1):
-            for chosen in itertools.combinations(slopes, size):
-                both = self.shape.correlations == "both" and len(intercept + chosen) > 1 and not bar.structure
-                for correlated in (False, True) if both else (bar.correlated or not chosen,):
-                    versions.append(bar._replace(correlated=correlated).with_terms(intercept + chosen))
+        for start in dict.fromkeys([intercept, () if self.shape.intercepts == "both" else intercept]):
+            for size in range(not start, len(slopes) + 1):
+                for chosen in itertools.combinations(slopes, size):
+                    both = self.shape.correlations == "both" and len(start + chosen) > 1 and not bar.structure
+                    for correlated in (False, True) if both else (bar.correlated or not chosen,):
+                        versions.append(bar._replace(correlated=correlated).with_terms(start + chosen))
         return versions
 
 
@@ -328,13 +331,13 @@ def _has(bars: tuple[Bar, ...], wanted: Iterable[Bar]) -> bool:
 
 
 def _one_step_smaller(bar: Bar) -> Iterator[tuple[Bar, ...]]:
-    """What can replace `bar` in a random part just below: nothing, it less a slope, or it uncorrelated."""
+    """What can replace `bar` in a random part just below: nothing, it less an effect, or it uncorrelated."""
     yield ()
     if isinstance(bar, Repeated):
         yield from ((bar._replace(structure=name),) for name in RESIDUALS if name != bar.structure)
         return
-    for slope in filter(None, bar.terms):
-        rest = tuple(term for term in bar.terms if term != slope)
+    for effect in bar.terms:
+        rest = tuple(term for term in bar.terms if term != effect)
         yield from (
             (bar._replace(correlated=correlated).with_terms(rest),)
             for correlated in {bar.correlated, len(rest) == 1 or bar.correlated}
@@ -360,8 +363,9 @@ def candidates(
     exclusive: Iterable[Iterable[str]] = (),
     together: Iterable[Iterable[str]] = (),
     correlations: str = "as written",
+    intercepts: str = "as written",
     data: Any = None,
 ) -> Space:
     """What `select` would try for each family, as a lazy sequence. `data` is needed only for a `.` term."""
     fullest = parse(formula, None if data is None else as_frame(data).columns)
-    return Space(fullest, Shape(keep, marginality, max_terms, exclusive, together, correlations))
+    return Space(fullest, Shape(keep, marginality, max_terms, exclusive, together, correlations, intercepts))

@@ -11,6 +11,7 @@ from mixsift.results.saving import contests
 from mixsift.results.saving import models as saving
 from mixsift.results.saving.standins import Loader, backend_state
 from mixsift.selection.ranking import AnyRanking, Coverage, Plan, Ranking
+from mixsift.selection.search.folds import Folds
 from mixsift.storage.values import checked
 
 
@@ -38,6 +39,7 @@ def ranking_state(ranking: Ranking) -> dict[str, Any]:
         "method": ranking.method,
         "criterion": plan.criterion,
         "top": plan.top,
+        **({"folds": plan.folds._asdict()} if plan.folds else {}),
         "coverage": ranking.coverage._asdict(),
         "contest": ranking.contest and contests.contest_state(ranking.contest),
         "table": ranking.table,
@@ -67,6 +69,8 @@ def restored_ranking(kind: type[AnyRanking], state: dict[str, Any], loader: Load
         for each in state["estimates"]
     }
     plan = Plan(space, backend, toolkit=loader.toolkit, **checked(state, criterion=str, top=int | None))
+    if folds := state.get("folds"):
+        plan = plan._replace(folds=Folds(group=tuple(map(str, folds["group"])), **checked(folds, k=int, seed=int)))
     coverage = Coverage(**checked(state["coverage"], n_candidates=int, n_fitted=int, stopped=str, view=str))
     fitter = _DeferredFitter(problem, backend, **checked(state, method=str))
     ranking = kind(problem, plan, fitter, table.reset_index(drop=True), models, coverage, estimates)
