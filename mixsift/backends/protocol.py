@@ -51,6 +51,10 @@ class Fitter:
         """A backend to do the work again with, once it has seen the leading models."""
         return None
 
+    def unsettled(self, scores: Sequence[Score], criterion: str) -> Sequence[int]:
+        """Which scores are too rough for the ranking. Each is replaced by its `estimate`'s, and it is asked again."""
+        return ()
+
     def compare(self, scores: Sequence[Score], criterion: str) -> Mapping[str, Any]:
         """More columns for the table, by name, from the scores that did not fail, best first."""
         return {}
@@ -148,6 +152,12 @@ class Engine(Protocol):
     def score(self, models: Sequence[Model]) -> Sequence[Score]: ...
 
     def improve(self, model: Model, nested: Model, estimate: Estimate) -> Estimate: ...
+
+    def resume(self, model: Model, estimate: Estimate) -> Estimate:
+        """The optimum nearest to an estimate of the same model from other rows. Its status is not judged."""
+
+    def loglik(self, model: Model, estimate: Estimate) -> float:
+        """The log-likelihood of these rows at an estimate from any rows."""
 
     def gain(self, model: Model, nested: Model, estimate: Estimate) -> tuple[float, bool]:
         """The rise in log-likelihood from a nested model's optimum to the nearest one of `model`, and True.

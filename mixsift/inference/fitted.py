@@ -38,6 +38,9 @@ class Toolkit(Protocol):
     def fit(self, problem: Problem, model: Model, estimate: Estimate, method: str, backend: Backend) -> Any:
         """An estimate as the kind of `Fitted` that users hold."""
 
+    def pymc_model(self, problem: Problem, model: Model, backend: Backend) -> Any:
+        """The `pymc.Model`, with the backend's priors if it has any."""
+
     def packages(self, backend: Backend) -> list[str]:
         """The packages that a backend's numbers depend on, beyond those of every fit."""
 
@@ -199,6 +202,11 @@ class Fitted(Scored):
         """The distance over which the correlation of `repeated(..., "exp")` falls to 1/e."""
         value = self.estimate.residual
         return None if value is None or value.ndim > 1 else float(value[0])
+
+    @property
+    def shape(self) -> float | None:
+        """Student's degrees of freedom, or Tweedie's power."""
+        return self._extra("shape")
 
     @property
     def random_cov(self) -> list[pd.DataFrame]:
