@@ -204,7 +204,24 @@ TABLE_OUTPUT = Group(
 )
 EFFECTS = Group(
     "tests, means and contrasts (of the best model, in a ranking)",
-    [_DF],
+    [
+        _DF,
+        _repeated("--means", "COLUMNS", "add the marginal means of these predictors", type=values.items),
+        _repeated("--contrast", "COLUMN", "add the differences between this predictor's means"),
+        _switch("--marginal-effects", "add each predictor's average marginal effect"),
+        _list("--by", "COLUMNS", "give those within each level of these predictors"),
+        _repeated(
+            "--at", "COLUMN=A,B,...", "the values of a predictor for means and contrasts", type=values.named_items
+        ),
+        _repeated(
+            "--control", "[COLUMN=]LEVEL", "compare each level with this one", type=values.value_with_optional_name
+        ),
+        _list("--across", "COLUMNS", "compare the differences between the levels of these predictors"),
+        _value("--adjust", "NAME", "none (default), holm, bonferroni, tukey or dunnett"),
+        _value("--scale", "NAME", "response (default for means) or link (default for contrasts)"),
+        _switch("--proportional", "weight other factors' levels by how often they occur, and not equally"),
+        _switch("--average-responses", "average means or probabilities, and not the linear predictor"),
+    ],
 )
 OUTPUT = Group(
     "output",

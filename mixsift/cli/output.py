@@ -15,6 +15,7 @@ import mixsift as ms
 from mixsift import __version__
 from mixsift.arguments import share
 from mixsift.cli.inputs import Options
+from mixsift.cli.parser import COMMANDS
 from mixsift.errors import MixsiftError, unknown
 from mixsift.report.document import Section, flat
 from mixsift.report.export import EXTENSIONS, export, extension, to_csv
@@ -23,6 +24,16 @@ from mixsift.report.text import render
 
 _INPUTS, _DESTINATIONS = ("data", "result"), ("checkpoint", "save", "export", "report", "model_table")
 _EXTENSIONS = {"export": EXTENSIONS, "model_table": EXTENSIONS, "report": PAGES, "plot": PICTURES}
+_NEEDS = {
+    "title": ["report"],
+    "cluster": ["stability"],
+    "check_group": ["check_time"],
+    "labels": ["model_table"],
+    "by": ["means", "contrast", "marginal_effects"],
+    **{name: ["means", "contrast"] for name in ("at", "scale", "proportional", "average_responses")},
+    **{name: ["contrast"] for name in ("control", "across", "adjust")},
+}
+"""Flags that do nothing without one of some others, in a command that has those."""
 _ATTRIBUTES = (
     *("formula", "family", "curve", "method", "criterion", "status", "note", "singular", "proven"),
     *("nobs", "n_dropped", "n_candidates", "n_fitted", "n_params", "loglik", "aic", "aicc", "bic", "hqic", "objective"),
@@ -59,13 +70,10 @@ def check_requests(options: Options) -> None:
         taken[path] = f"the file of {flag}"
     if "table" in options and "export" not in options and options.get("format") != "csv":
         raise MixsiftError("--table needs --format csv or --export.")
-    for name, needed in (("title", "report"), ("cluster", "stability")):
-        if name in options and needed not in options and options["command"] != "table":
-            raise MixsiftError(f"--{name} needs --{needed}.")
-    if "check_group" in options and "check_time" not in options:
-        raise MixsiftError("--check-group needs --check-time.")
-    if "labels" in options and "model_table" not in options and options["command"] != "table":
-        raise MixsiftError("--label needs --model-table.")
+    offered = {flag.dest: flag.name for group in COMMANDS[options["command"]].groups for flag in group.flags}
+    for name, partners in _NEEDS.items():
+        if name in options and offered.keys() & partners and not options.keys() & partners:
+            raise MixsiftError(f"{offered[name]} needs {' or '.join(offered[each] for each in partners)}.")
     for name in ("level", "confidence_set", "significant"):
         share(f"{name}=", options.get(name, 0.5))
 

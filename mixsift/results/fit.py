@@ -7,6 +7,7 @@ import pandas as pd
 
 from mixsift.inference.fitted import Fitted, refit, require_maximum, tests_are_refitted
 from mixsift.inference.hypotheses import checks, effects, variances, wald
+from mixsift.inference.hypotheses.marginal_effects import marginal_effects
 from mixsift.inference.intervals.confint import confint
 from mixsift.inference.multilevel import summaries
 from mixsift.inference.prediction import predicting, simulation
@@ -32,6 +33,7 @@ class Fit(Fitted, Result):
     tidy, anova = selective(wald.tidy), selective(wald.anova)
     ratios, standardised = selective(effects.ratios), selective(effects.standardised)
     marginal_means, contrast = selective(effects.marginal_means), selective(effects.contrast)
+    marginal_effects = selective(marginal_effects)
     confint = selective(confint)
     variance_components, random_tests = variances.variance_components, variances.random_tests
     proportional_odds, overdispersion = checks.proportional_odds, checks.overdispersion

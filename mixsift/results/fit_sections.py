@@ -66,7 +66,9 @@ def _tests_table(fit: Fitted, df: str) -> pd.DataFrame:
     table = tidy(fit, df=df, thresholds=True)
     if len(table) and not fit.posterior and (np.abs(rule(fit, df).inflation(np.eye(len(table))) - 1) > 1e-9).any():
         table.insert(
-            2, "model_se" if df in ("kenward-roger", "robust") else "ml_se", np.sqrt(np.diag(tested(fit).estimate.vcov))
+            2,
+            "model_se" if {df, fit.df_rule} & {"kenward-roger", "robust"} else "ml_se",
+            np.sqrt(np.diag(tested(fit).estimate.vcov)),
         )
     return table
 

@@ -82,16 +82,35 @@ def _combined(fit: Fitted, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return weights @ estimate.linear, covariance
 
 
-def wald(fit: Fitted, weights: np.ndarray, level: float, df: str, shift: np.ndarray | float = 0.0) -> pd.DataFrame:
-    """The test and interval of each combination of the coefficients and thresholds."""
+def wald(
+    fit: Fitted,
+    weights: np.ndarray,
+    level: float,
+    df: str,
+    shift: np.ndarray | float = 0.0,
+    beside: np.ndarray | float = 0.0,
+) -> pd.DataFrame:
+    """The test and interval of each combination of the coefficients and thresholds.
+
+    `shift` is added to its estimate, and `beside` to its variance.
+    """
     if fit.posterior:
         if df != "auto":
             require_maximum(fit, "df=")
         table = summarised(_linear_draws(fit) @ weights.T + shift, level)
         return table.reindex(columns=["estimate", "se", *TESTS, "lower", "upper"])
     (values, covariance), freedom = _combined(fit, weights), rule(fit, df)
-    se = np.sqrt(np.diag(covariance) * freedom.inflation(weights))
+    se = np.sqrt(np.diag(covariance) * freedom.inflation(weights) + beside)
     return after_search(fit, weights, t_tests(values + shift, se, freedom.each(weights), level), level)
+
+
+def covariance_of(fit: Fitted, weights: np.ndarray, df: str) -> np.ndarray:
+    """The covariance of combinations that the rule's variances of their sums and differences imply."""
+    vcov, freedom = np.nan_to_num(tested(fit).estimate.vcov), rule(fit, df)
+    both = np.array([weights[:, None] + weights, weights[:, None] - weights]).reshape(-1, weights.shape[1])
+    variances = ((both @ vcov) * both).sum(axis=1)
+    variances[variances > 0] *= freedom.inflation(both[variances > 0])
+    return np.asarray(np.subtract(*variances.reshape(2, len(weights), -1)) / 4)
 
 
 def without_tests(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:
