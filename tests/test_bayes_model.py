@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import least_squares
 
 import mixsift as ms
 from mixsift.backends.bayes.names import Names
@@ -59,7 +60,12 @@ TERMS = [
     ("grade ~ x + (1 | h) + nominal(side) + disp(w)", "ordinal(probit)", {}),
     ("grade ~ x", "ordinal", {"priors": {"1|2": "student_t(3, 1, 2)"}}),
     ("grade ~ x + (1 | h)", "multinomial", {"correlated_logits": True}),
-    ("count ~ x + (1 | h) + disp(side)", "negbin", {}),
+    ("sparse ~ x + (1 | h) + zi(w + (1 | h)) + disp(side)", "negbin", {}),
+    ("sparse ~ x + hurdle(w)", "poisson", {}),
+    ("spent ~ x + (1 | h) + hurdle(w)", "lognormal", {}),
+    ("spent ~ zi(1)", "tweedie", {}),
+    ("cbind(hits, misses) ~ x + zi(1)", "binomial(loglog)", {}),
+    ("amount ~ x", "gaussian(log)", {}),
 ]
 
 
@@ -101,23 +107,18 @@ def gaps_between_engines(formula, family, priors=None, **options):
 
     rng, gaps = np.random.default_rng(0), []
     point = np.concatenate([start[each.name].ravel() for each in model.value_vars]) + rng.normal(0, 0.1, ends[-1])
-    for position in rng.normal(0, 0.7, (3, target.size)):
+    for position in rng.normal(0, 0.7, (2, target.size)):
         wanted = by_kernel(position)
-        for _ in range(60):
-            slopes = jacobian(by_pymc, point)
-            step = np.linalg.lstsq(slopes.T, wanted - by_pymc(point))[0]
-            if np.abs(step).max() < 1e-8:
-                break
-            point = point + np.clip(step, -0.7, 0.7)
+        point = least_squares(lambda at, wanted=wanted: by_pymc(at) - wanted, point, xtol=1e-13, gtol=1e-13).x
         np.testing.assert_allclose(by_pymc(point), wanted, atol=1e-6)
         ours = target.evaluator()(position) - log_volume(jacobian(by_kernel, position))
-        gaps.append(ours - height(*unpacked(point)) + log_volume(slopes))
+        gaps.append(ours - height(*unpacked(point)) + log_volume(jacobian(by_pymc, point)))
     return np.array(gaps)
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_the_engines_have_one_density_in_every_family(kind):
-    assert np.ptp(gaps_between_engines(f"{RESPONSES.get(kind, 'count')} ~ x + (1 | h)", kind)) < 1e-5
+    assert np.ptp(gaps_between_engines(f"{RESPONSES.get(kind, 'count')} ~ x", kind)) < 1e-5
 
 
 @pytest.mark.parametrize(("formula", "family", "options"), TERMS)

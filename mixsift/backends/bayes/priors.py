@@ -10,14 +10,13 @@ import numpy as np
 from mixsift.backends.bayes.rows import Likelihood
 from mixsift.covariances.base import Covariance
 from mixsift.errors import MixsiftError, unknown
+from mixsift.families.base import Extra, Family
 from mixsift.formulas.coding import Column
 from mixsift.formulas.terms import prefixed, term_name
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 
 _WIDTH = 2.5
-_PHI_NAMES = {"dispersion": "overdispersion"}
-"""Where the prior is on the kernel's φ, and not on the parameter as it is reported."""
 _ARGUMENTS = {
     "normal": ("mu", "sigma"),
     "student_t": ("nu", "mu", "sigma"),
@@ -110,7 +109,7 @@ def prior_names(problem: Problem, model: Model) -> PriorNames:
     extra = [
         PriorName((each.name, "thresholds"), "real")
         if each.role == "threshold"
-        else PriorName((each.name if is_own else _PHI_NAMES.get(each.name, f"phi({each.name})"),), "positive")
+        else PriorName((each.name if is_own else _phi_name(family, each),), "positive")
         for each, is_own in zip(family.extras, family.to_extra(probe) == probe, strict=True)
     ]
     for index, block in enumerate(problem.blocks(model)):
@@ -122,6 +121,11 @@ def prior_names(problem: Problem, model: Model) -> PriorNames:
         if block.covariance.n_params > block.covariance.n_variances:
             correlations[index] = PriorName((f"cor({block.name})", "cor"), "correlation")
     return PriorNames(coefficients, extra, sds, correlations)
+
+
+def _phi_name(family: Family, extra: Extra) -> str:
+    """The prior is on the kernel's φ, which is not the parameter as it is reported."""
+    return "overdispersion" if family.discrete and family.limit else f"phi({extra.name})"
 
 
 def _sd_keys(group: str, name: str, column: Column) -> tuple[str, ...]:
@@ -236,9 +240,11 @@ class Priors:
 
 def _scales(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each channel's centre and spread, and the size of each φ. What `prior_scales` leaves open is from `start`."""
-    family, design = likelihood.family, likelihood.problem.design
-    offsets = np.array([design.offset(each.offsets) for each in likelihood.predictors for _ in each.labels])
-    (eta, phi), (own, unit, sizes) = family.start(), family.prior_scales(offsets[0])
+    family, problem = likelihood.family, likelihood.problem
+    offsets = np.array([problem.design.offset(each.offsets) for each in likelihood.predictors for _ in each.labels])
+    plain, (eta, phi) = problem.families[likelihood.model.family], family.start()
     centres, means = np.average(eta - offsets, axis=1, weights=family.frequencies), len(family.logits)
-    centres[:means] = own[:means]
-    return centres, np.where(np.arange(len(eta)) < means, unit, 1.0), sizes if len(sizes) == len(phi) else phi
+    centres[:means], unit, sizes = plain.prior_scales(offsets[0])
+    known = dict(zip(plain.extra_names, sizes, strict=False))
+    sizes = np.array([known.get(name, first) for name, first in zip(family.extra_names, phi, strict=True)])
+    return centres, np.where(np.arange(len(eta)) < means, unit, 1.0), sizes

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from mixsift import limits
 from mixsift.backends.bayes.correlations import pattern_of
-from mixsift.backends.bayes.graph.responses import observe
+from mixsift.backends.bayes.graph.responses import observe, reported, require_covered
 from mixsift.backends.bayes.names import ROWS, Names
 from mixsift.backends.bayes.priors import Prior, Priors, prior_names
 from mixsift.backends.bayes.rows import Likelihood
@@ -21,6 +21,7 @@ class Graph:
     def __init__(self, likelihood: Likelihood, priors: Priors) -> None:
         problem, model = likelihood.problem, likelihood.model
         self.likelihood, self.priors, self.names = likelihood, priors, Names(problem, model)
+        require_covered(likelihood.family)
         size = len(priors.scalars) + likelihood.n_channels
         limits.require_memory(24 * problem.sample_size * size, "The PyMC model's data")
         self._matrix = fitted_matrix(problem, model).take(self.names.rows)
@@ -68,15 +69,16 @@ class Graph:
         return found
 
     def _scales(self) -> list[Any]:
-        """The family's other parameters. Its own `to_extra` turns variables for φ into them."""
-        likelihood, family, first = self.likelihood, self.likelihood.family, len(self.names.coefficients)
+        """The family's other parameters, each of which is its φ or a function of it."""
+        likelihood, family, first, found = self.likelihood, self.likelihood.family, len(self.names.coefficients), []
         keys = [each.keys[0] for each in prior_names(likelihood.problem, likelihood.model).extra]
-        phi, scales = np.zeros(len(keys), object), range(family.n_thresholds, len(keys))
-        is_own = [key == name for key, name in zip(keys, family.extra_names, strict=True)]
-        for at in scales:
-            phi[at] = _positive(self.priors.scalars[first + at], self.names.extra[at] if is_own[at] else keys[at])
-        extra = family.to_extra(phi)
-        return [phi[at] if is_own[at] else pm.Deterministic(self.names.extra[at], extra[at]) for at in scales]
+        for at in range(family.n_thresholds, len(keys)):
+            prior, name, own = self.priors.scalars[first + at], self.names.extra[at], family.extra_names[at]
+            if keys[at] == own:
+                found.append(_positive(prior, name))
+            else:
+                found.append(pm.Deterministic(name, reported(family, own, _positive(prior, keys[at]))))
+        return found
 
     def _fixed_part(self, coef: dict[int, Any]) -> list[Any]:
         eta, matrix = [], self._matrix

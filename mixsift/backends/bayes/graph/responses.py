@@ -22,7 +22,23 @@ _INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
     "loglog": lambda eta: pt.exp(-pt.exp(-eta)),
 }
 _PARTS = ("", "disp", "nominal", "zi", "hurdle")
-_TWEEDIE_TERMS = 80
+_TWEEDIE_TERMS, _NEWTON_STEPS, _MOST_TERMS = 80, 6, 5_000_000
+_REPORTED: dict[tuple[str, str], Callable[[Any], Any]] = {
+    ("genpoisson", "dispersion"): lambda phi: (1 + phi**2) ** 2,
+    ("student", "shape"): lambda phi: phi**-2,
+    ("tweedie", "shape"): lambda phi: 1 + 1 / (1 + phi**2),
+}
+
+
+def _plain(family: Any) -> Any:
+    """The family inside any sub-model of zeros."""
+    return getattr(family, "plain", family)
+
+
+def reported(family: Any, name: str, phi: Any) -> Any:
+    """A dispersion or a shape, from its φ."""
+    plain = _plain(family)
+    return _REPORTED.get((plain.kind, name), lambda phi: phi**plain.power)(phi)
 
 
 class Inputs:
@@ -30,7 +46,8 @@ class Inputs:
 
     def __init__(self, family: Any, eta: list[Any], extra: list[Any], *, in_model: bool = False) -> None:
         channels, self._in_model = iter(eta), in_model
-        self.family, self.parts = family, {each.part: [next(channels) for _ in each.labels] for each in family.channels}
+        self.family = _plain(family)
+        self.parts = {each.part: [next(channels) for _ in each.labels] for each in family.channels}
         self.eta, self.inverse_link, self.thresholds = eta[0], _INVERSE_LINKS[family.link], extra[: family.n_thresholds]
         named = dict(zip(family.extra_names, extra, strict=True))
         self.mean = self.inverse_link(self.eta)
@@ -130,8 +147,30 @@ def _tweedie(y: Any, given: Inputs) -> Any:
     )
 
 
+def _conway_maxwell(y: Any, given: Inputs) -> Any:
+    """The rate that gives the mean is found by Newton's method. Parameters that its sums cannot reach are ruled out."""
+    counts, nu = np.arange(_reach(given.family))[:, None], 1 / given.scale
+    fixed = -nu * pt.gammaln(counts + 1.0)
+    log_rate = given.eta + (nu - 1) * pt.softplus(given.eta)
+    for step in range(_NEWTON_STEPS + 1):
+        terms = counts * log_rate + fixed
+        total = pm.math.logsumexp(terms, axis=0, keepdims=False)
+        chances = pt.exp(terms - total)
+        mean = (chances * counts).sum(axis=0)
+        miss = pt.log(mean) - given.eta
+        if step < _NEWTON_STEPS:
+            log_rate -= pt.clip(miss * mean / (chances * (counts - mean) ** 2).sum(axis=0), -3, 3)
+    is_exact = (abs(miss) < 1e-6) & (chances[-1] < 1e-8)
+    return pt.where(is_exact, y * log_rate - nu * pt.gammaln(y + 1.0) - total, -np.inf)
+
+
+def _reach(family: Any) -> int:
+    return int(6 * family.y.max() + 50)
+
+
 _DENSITIES: dict[str, Callable[[Any, Inputs], Any]] = {
     "genpoisson": _generalised_poisson,
+    "compois": _conway_maxwell,
     "ordbeta": _ordered_beta,
     "tweedie": _tweedie,
 }
@@ -139,20 +178,21 @@ _DENSITIES: dict[str, Callable[[Any, Inputs], Any]] = {
 
 def require_covered(family: Any) -> None:
     lacking = [f"{part}()" for part in family.parts if part not in _PARTS]
-    if family.kind not in _LAWS | _DENSITIES or family.link not in _INVERSE_LINKS:
+    if _plain(family).kind not in _LAWS | _DENSITIES or family.link not in _INVERSE_LINKS:
         lacking.append(f"the {family.name} family")
+    elif _DENSITIES.get(_plain(family).kind) is _conway_maxwell and _reach(family) * len(family.y) > _MOST_TERMS:
+        lacking.append(f"the {family.name} family with so many large counts")
     if lacking:
         raise MixsiftError(f"There is no PyMC model for {lacking[0]}. backend='pymc' samples it without one.")
 
 
 def observe(name: str, family: Any, eta: list[Any], extra: list[Any]) -> None:
     """Add the response to the current model."""
-    require_covered(family)
     given = Inputs(family, eta, extra, in_model=True)
     y = family.y.astype(np.int64 if family.discrete else float)
     options = {"observed": pm.Data(f"{name} observed", y, dims=ROWS), "dims": ROWS, "shape": eta[0].shape}
-    if family.kind in _LAWS and not {"zi", "hurdle"} & set(given.parts):
-        kind, parameters = _LAWS[family.kind](given)
+    if given.family.kind in _LAWS and not {"zi", "hurdle"} & set(given.parts):
+        kind, parameters = _LAWS[given.family.kind](given)
         kind(name, **parameters, **options)
         return
 
