@@ -74,10 +74,10 @@ class Scenario:
         return not any(set(term.split(":")) <= set(TERMS[name].split(":")) for name in self.sizes)
 
 
-def study(scenario, data, criterion, averages, samples):
+def study(scenario, data, criterion, backend, averages, samples):
     """What one search shows, as (measure, effect size, value)."""
     start = time.process_time()
-    ranking = ms.select(FORMULA, data, scenario.family, criterion=criterion, n_jobs=1)
+    ranking = ms.select(FORMULA, data, scenario.family, criterion=criterion, backend=backend, n_jobs=1)
     searching, best = time.process_time() - start, ranking.best
     plain, start = best.tidy(selection="ignore"), time.process_time()
     table = best.tidy()
@@ -97,8 +97,12 @@ def study(scenario, data, criterion, averages, samples):
             yield "significant", size, table.p.get(name, 1) < 0.05
             yield "significant, by term", f"{size} {name}", table.p.get(name, 1) < 0.05
     if useless := [term for term in {TERMS.get(name) for name in table.index} if term and scenario.is_useless(term)]:
-        for measure, selection in (("false positives", "adjust"), ("plain false positives", "ignore")):
-            yield from ((measure, 0, p < 0.05) for p in best.anova(selection=selection).p[useless])
+        for measure, selection, own in (
+            ("false positives", "adjust", table),
+            ("plain false positives", "ignore", plain),
+        ):
+            tests = best.anova(selection=selection) if "f" in useless else own
+            yield from ((measure, 0, p < 0.05) for p in tests.p[useless])
     intervals = {"average() coverage": ranking.average(n_jobs=1).full} if averages else {}
     if samples:
         intervals["stability() coverage"] = ranking.stability(samples, n_jobs=1).intervals
@@ -110,7 +114,17 @@ def study(scenario, data, criterion, averages, samples):
         )
 
 
-def simulate(families, studies, seed=1, copies=100, average_every=5, stability_every=25, samples=100, seconds=np.inf):
+def simulate(
+    families,
+    studies,
+    backend="laplace",
+    seed=1,
+    copies=60,
+    average_every=5,
+    stability_every=25,
+    samples=100,
+    seconds=np.inf,
+):
     """A row for each value measured. Families take turns, so a run that is cut short has as many studies of each."""
     scenario_of, end = functools.cache(Scenario), time.monotonic() + seconds
     for number, family in itertools.product(range(studies), families):
@@ -121,7 +135,7 @@ def simulate(families, studies, seed=1, copies=100, average_every=5, stability_e
         data = scenario.design.assign(y=responses(family, scenario.design, scenario.coef, rng))
         averages, resamples = (every and turn % every == 0 for every in (average_every, stability_every))
         for criterion in CRITERIA:
-            found = study(scenario, data, criterion, averages, samples * resamples)
+            found = study(scenario, data, criterion, backend, averages, samples * resamples)
             yield from ((number, family, criterion, name, str(size), float(value)) for name, size, value in found)
 
 
@@ -167,8 +181,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--studies", type=int, default=2000, help="for each family")
     parser.add_argument("--families", nargs="+", default=FAMILIES, choices=FAMILIES)
+    parser.add_argument("--backend", default="laplace", help="auto takes several times as long")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--copies", type=int, default=100, help="of the design in the population")
+    parser.add_argument("--copies", type=int, default=60, help="of the design in the population")
     parser.add_argument("--average-every", type=int, default=5, help="average() one study in so many; 0 for none")
     parser.add_argument("--stability-every", type=int, default=25, help="likewise for stability()")
     parser.add_argument("--samples", type=int, default=100, help="for stability()")

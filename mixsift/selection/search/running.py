@@ -19,6 +19,7 @@ from mixsift.selection.ranking import Coverage, Plan, Ranking
 from mixsift.selection.search.cross_validation import CrossValidated, FoldFitter
 from mixsift.selection.search.exhaustive import Found, search_all
 from mixsift.selection.search.pruning import search_best
+from mixsift.selection.search.settling import settle
 
 _LEADERS, _LEADING_DELTA = 5, 10.0
 
@@ -77,6 +78,8 @@ def _run_once(problem: Problem, plan: Plan, resources: Resources) -> Ranking:
         else:
             found = search_all(space, problem, scorer)
     _require_a_fit(found, scorer.stopped)
+    if not scorer.stopped:
+        settle(found, fitter, criterion, resources)
     table, order = ranked(_columns(found, problem), criterion, problem.sample_size)
     if math.isinf(table[criterion].iloc[0]):
         raise MixsiftError(f"{criterion} is infinite for every candidate: there are too few rows for their parameters.")
