@@ -29,7 +29,8 @@ def assert_wider(table, plain):
     known = plain.lower.notna()
     table, plain = table[known], plain[known]
     assert np.isfinite(table[["lower", "upper"]]).all(axis=None)
-    assert (table.lower <= plain.lower + 1e-9).all() and (table.upper >= plain.upper - 1e-9).all()
+    assert (table.lower <= plain.lower + 1e-9).all()
+    assert (table.upper >= plain.upper - 1e-9).all()
     assert (table.upper - table.lower > plain.upper - plain.lower + 1e-4).any()
 
 
@@ -92,7 +93,9 @@ def test_who_keeps_plain_tests(ranking):
     plain = ranking.best.tidy(selection="ignore")
     pd.testing.assert_frame_equal(plain, ms.fit(ranking.best.formula, study()).tidy(), rtol=1e-4)
     pd.testing.assert_frame_equal(plain, search(selection="ignore").best.tidy())
-    assert ranking.confidence_set().best.search and not (ranking[1].search or ranking.significant().best.search)
+    assert ranking.confidence_set().best.search
+    assert not (ranking[1].search)
+    assert not (ranking.significant().best.search)
     assert "truncated" in ranking._methods()
     with pytest.raises(ms.MixsiftError, match="selection"):
         ranking.best.tidy(selection="none")
@@ -140,7 +143,8 @@ def test_dropped_groups_still_count():
     w = rng.normal(size=20)[g]
     data = {"y": 0.8 * w + 0.25 * rng.normal(size=20)[g] + rng.normal(size=200), "w": w, "g": g}
     best = search("y ~ w + (1 | g)", data, criterion="bic", keep=["w"]).best
-    assert best.formula == "y ~ w" and "levels of g" in best.search.description
+    assert best.formula == "y ~ w"
+    assert "levels of g" in best.search.description
     pd.testing.assert_frame_equal(
         best.confint(terms="w"), ms.fit("y ~ w + (1 | g)", data).confint(terms="w"), rtol=1e-3
     )
@@ -156,7 +160,8 @@ def test_a_separated_term_does_not_spoil_the_rest():
     data = study().assign(y=lambda d: 1 * (d.y > 0.3), rare="usual")
     data.loc[data.index[data.y == 1][0], "rare"] = "a few"
     best = search("y ~ a + b + c + rare", data, "binomial", criterion="bic").best
-    assert "rare" not in best.formula and best.search.knows_gaps
+    assert "rare" not in best.formula
+    assert best.search.knows_gaps
     assert_wider(best.tidy(), best.tidy(selection="ignore"))
 
 
@@ -196,4 +201,5 @@ def test_pooled_intervals_hold_the_fullest_models():
     ranking = search("y ~ a + b + c + (1 | g)", criterion="bic")
     fullest = ms.fit("y ~ a + b + c + (1 | g)", study()).tidy()
     for table in (ranking.average(n_jobs=1).full, ranking.stability(5, n_jobs=1).intervals):
-        assert (table.lower <= fullest.lower + 1e-4).all() and (table.upper >= fullest.upper - 1e-4).all()
+        assert (table.lower <= fullest.lower + 1e-4).all()
+        assert (table.upper >= fullest.upper - 1e-4).all()

@@ -53,7 +53,8 @@ def test_a_binary_score_is_that_of_the_predictions(data):
 
 def test_repeated_measures_score_as_the_same_model_written_otherwise(data):
     ranking = validated(["y ~ x + (1 | g)", "y ~ x + repeated(visit | g, 'cs')"], data)
-    assert ranking.plan.folds.leave_out == "g" and ranking.table.delta[1] < 1e-3
+    assert ranking.plan.folds.leave_out == "g"
+    assert ranking.table.delta[1] < 1e-3
 
 
 def test_a_term_of_the_groups_makes_it_leave_out_groups(data):
@@ -106,7 +107,8 @@ def test_what_is_refused(data, options, message):
 def test_slopes_without_intercepts(data):
     formula, options = "y ~ x + w + (1 + x + visit | g)", {"intercepts": "both", "marginality": False}
     space = [str(each) for each in ms.candidates(formula, **options)]
-    assert len(set(space)) == len(space) == 2**5 and "y ~ w + (0 + x | g)" in space
+    assert len(set(space)) == len(space) == 2**5
+    assert "y ~ w + (0 + x | g)" in space
     assert all("(1" in str(each) for each in ms.candidates(formula, keep=["(1 | g)"], **options))
     whole, best = (ms.select(formula, data, "gaussian", top=top, n_jobs=1, **options) for top in (None, 6))
     assert list(best.table.formula) == list(whole.table.formula[:6])
