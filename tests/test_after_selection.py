@@ -1,6 +1,8 @@
 """The winner's tests and intervals allow for the search. All data are simulated."""
 
+import importlib
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -203,3 +205,23 @@ def test_pooled_intervals_hold_the_fullest_models():
     for table in (ranking.average(n_jobs=1).full, ranking.stability(5, n_jobs=1).intervals):
         assert (table.lower <= fullest.lower + 1e-4).all()
         assert (table.upper >= fullest.upper - 1e-4).all()
+
+
+def test_with_few_rows_the_fullest_model_gives_the_variance():
+    formula, data = "y ~ a + b + c + d + e + h + i + j", study(n=16, columns="abcdehij")
+    best, fullest = search(formula, data).best, ms.fit(formula, data)
+    plain = best.tidy(selection="ignore")
+    se, df = best.search.errors(np.eye(len(plain)), plain.se.to_numpy(), plain.df.to_numpy())
+    np.testing.assert_allclose(se, plain.se * fullest.sigma / best.refit(reml=True).sigma)
+    assert (df == 16 - 9).all()
+
+
+@pytest.mark.slow
+def test_a_slice_of_the_benchmark(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    benchmark = importlib.import_module("after_selection")
+    rows = benchmark.table_of(benchmark.simulate(["gaussian"], 40, copies=30, average_every=0, stability_every=0))
+    means = rows.groupby("measure").value.mean()
+    assert means["false positives"] < 0.15 < 0.3 < means["plain false positives"]
+    assert means["coverage"] > 0.92
+    assert means["infinite limits"] == 0

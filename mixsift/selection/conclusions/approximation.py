@@ -44,16 +44,18 @@ class Approximation:
     def __init__(self, winner: Fitted, engine: Engine) -> None:
         self._problem, self._winner = winner.problem, winner.model
         self._left_out: set[tuple[str, Term]] = set()
-        self._reference, fullest = self._fullest(winner, engine)
+        self.reference, fullest = self._fullest(winner, engine)
         separated, own_terms = (
-            set(self._separated(self._reference, fullest)),
+            set(self._separated(self.reference, fullest)),
             self._problem.coefficient_terms(winner.model),
         )
         if separated and separated.intersection(own_terms) <= set(self._separated(winner.model, winner.estimate)):
             # A term that separates a few rows gains the same whatever the winner's estimates are.
             self._left_out = separated.difference(own_terms)
-            self._reference, fullest = self._fullest(winner, engine)
-        self._predictors = {each.name: each for each in self._problem.predictors(self._reference)}
+            self.reference, fullest = self._fullest(winner, engine)
+        self.estimate, self.n_dropped = fullest, len(fullest.vcov) - len(winner.estimate.vcov)
+        """The reference's, and how many more linear parameters it has than the winner."""
+        self._predictors = {each.name: each for each in self._problem.predictors(self.reference)}
         self._size, self._n_coefficients = len(fullest.vcov), len(fullest.coef)
         if self._size + 1 >= self._problem.sample_size and winner.likelihood.normal:
             raise MixsiftError("it leaves no residual degrees of freedom")
@@ -83,6 +85,10 @@ class Approximation:
         move = weights @ self._unwhiten
         length = float(np.linalg.norm(move))
         return move / length, length
+
+    def in_reference(self, weights: np.ndarray) -> np.ndarray:
+        """Combinations of the winner's estimates as combinations of the reference's."""
+        return np.asarray(weights @ self._unwhiten @ self._basis.T @ self._whiten)
 
     def quadratics(self, formulas: Sequence[Formula]) -> Quadratics:
         """Of models with the fixed terms of `formulas`."""
@@ -137,12 +143,12 @@ class Approximation:
         return found + self._thresholds
 
     def _added(self, name: str, column: Column) -> list[int]:
-        vectors = self._in_reference(name, column)
+        vectors = self._vectors_of(name, column)
         self._places[name, column.parts] = list(range(len(self._vectors), len(self._vectors) + len(vectors)))
         self._vectors += list(vectors)
         return self._places[name, column.parts]
 
-    def _in_reference(self, name: str, column: Column) -> np.ndarray:
+    def _vectors_of(self, name: str, column: Column) -> np.ndarray:
         """(channels, reference's parameters): the change that adds a column to each channel of a predictor."""
         design, predictor = self._problem.design, self._predictors[name]
         columns = design.columns(predictor.terms)
@@ -158,7 +164,7 @@ class Approximation:
         for vector, thresholds in zip(found, predictor.shifts, strict=False):
             vector[self._n_coefficients + np.array(thresholds)] = -shares[0]
         for nominal, amount in zip(columns[1:absorbed], shares[1:absorbed], strict=True):
-            found += amount * self._in_reference("nominal", nominal).sum(axis=0) if amount else 0
+            found += amount * self._vectors_of("nominal", nominal).sum(axis=0) if amount else 0
         return found
 
     def _vague_variances(self) -> np.ndarray:

@@ -18,12 +18,12 @@ from mixsift.backends.protocol import Engine
 from mixsift.criteria import criterion_of
 from mixsift.errors import MixsiftError, listing
 from mixsift.formulas.space import Space
-from mixsift.formulas.terms import INTERCEPT, Bar, Formula, Term
-from mixsift.inference.fitted import Fitted, engine, tested
-from mixsift.inference.hypotheses.wald import wald
+from mixsift.formulas.terms import Formula
+from mixsift.inference.fitted import Fitted, engine
 from mixsift.model.predictor import Model
 from mixsift.selection.conclusions.approximation import Approximation, Quadratics
 from mixsift.selection.conclusions.rivals import Rivals
+from mixsift.selection.conclusions.variation import Variation
 
 SELECTIONS = ("adjust", "ignore")
 _CEILING = 800.0
@@ -102,7 +102,7 @@ class Victory:
     @property
     def description(self) -> str:
         allow = f"p-values and intervals allow for the search among {self.contest.n_candidates:,} candidates"
-        dropped = listing(":".join(group) for group in self._dropped) if self._regrouped else ""
+        dropped = listing(":".join(group) for group in self._variation.restored)
         also = f" They also allow for the variation between levels of {dropped}, which the winner leaves out." * bool(
             dropped
         )
@@ -126,38 +126,12 @@ class Victory:
         )
 
     def errors(self, weights: np.ndarray, se: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A search often drops groups that do differ, and then takes a term of the groups to be tested on the rows."""
-        if not (regrouped := self._regrouped):
-            return se, df
-        found = wald(regrouped, weights, 0.95, "auto")
-        wide, few = found["se"].to_numpy(), found["df"].to_numpy()
-        variables = regrouped.problem.design.variables
-        on_groups = few <= max(len(variables.group(each).levels) for each in self._dropped)
-        return np.where(on_groups, np.maximum(se, wide), se), np.where(on_groups, np.minimum(df, few), df)
+        return self._variation.errors(weights, se, df)
 
     @cached_property
-    def _dropped(self) -> list[Term]:
-        """The grouping factors that have random intercepts in the fullest model and not in the winner."""
-        fullest, own = self._winner.problem.design.formula, self._winner.model.formula
-        offered, kept = (
-            [bar.group for bar in each.bars if not bar.part and INTERCEPT in bar.terms] for each in (fullest, own)
-        )
-        kept += [own.repeated.group] if own.repeated else []
-        return [group for group in dict.fromkeys(offered) if group not in kept]
-
-    @cached_property
-    def _regrouped(self) -> Fitted | None:
-        """The winner with those intercepts, unless the data give them no variance."""
-        winner, bars = self._winner, tuple(Bar((INTERCEPT,), group) for group in self._dropped)
-        if not bars:
-            return None
-        model = Model(winner.model.formula._replace(bars=bars + winner.model.formula.bars), winner.family)
-        try:
-            estimate = self._engine.estimate(model)
-            found: Fitted = winner.toolkit.fit(winner.problem, model, estimate, winner.method, winner.backend)
-            return found if any(each.any() for each in tested(found).estimate.factors[: len(bars)]) else None
-        except MixsiftError:
-            return None
+    def _variation(self) -> Variation:
+        field = self._field
+        return Variation(self._winner, self._engine, field.approximation if isinstance(field, _Field) else None)
 
     def gaps(self, weights: np.ndarray, df: float) -> np.ndarray:
         if not isinstance(self._field, _Field):
