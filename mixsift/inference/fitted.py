@@ -286,7 +286,7 @@ def tests_are_refitted(fit: Fitted) -> bool:
 
 def tested(fit: Fitted) -> Fitted:
     """The fit that tests and intervals come from."""
-    return _by_reml(fit) if tests_are_refitted(fit) else fit
+    return _by_reml(ignoring_selection(fit)) if tests_are_refitted(fit) else fit
 
 
 @remembered
