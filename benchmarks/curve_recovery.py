@@ -49,8 +49,15 @@ def true_curve(curve: str, u: np.ndarray, random: np.random.Generator) -> np.nda
             return (1 + np.exp(line)) ** (-1 / shape)
         case "weibull":
             return base - sign * np.exp(-power)
-        case "mmf" | "loglogistic4":
+        case "mmf" | "loglogistic4" | "sigmoid_emax":
             return base + sign / (1 + power)
+        case "michaelis_menten" | "emax":
+            return base * (curve == "emax") + sign * u / (between(0.03, 1) + u)
+        case "asymptotic":
+            return base - sign * np.exp(-between(0.5, 12) * u)
+        case "oral1":
+            slow = between(1, 8)
+            return np.exp(-slow * u) - np.exp(-slow * between(2, 30) * u)
         case "von_bertalanffy":
             return 1 - np.exp(-between(0.5, 12) * (u - random.uniform(-0.3, 0.1)))
         case "shinozaki_kira":
@@ -71,14 +78,18 @@ def simulate(curve: str, random: np.random.Generator, loss: str = "ls") -> Draw:
     errors = random.normal(size=n) if loss == "ls" else random.standard_t(2, n)
     y = truth + errors * truth.std() * 10 ** random.uniform(-4, -0.7)
     # A power of x has a fixed origin. Any other curve may be in calendar years.
-    in_years = not CATALOGUE[curve].on_log_x and random.random() < 0.25
+    in_years = not (CATALOGUE[curve].on_log_x or CATALOGUE[curve].dosed) and random.random() < 0.25
     return Draw(1950 + 70 * u if in_years else u * 10 ** random.uniform(-6, 6), y, truth)
+
+
+def named_formula(curve: str) -> str:
+    return "y ~ x + dose" if CATALOGUE[curve].dosed else "y ~ x"
 
 
 def is_recovered(curve: str, number: int, seed: int = 1, loss: str = "ls", free_form: bool = False) -> bool:
     x, y, truth = simulate(curve, np.random.default_rng([seed, list(CATALOGUE).index(curve), number]), loss)
-    formula, name = (f"y ~ {CATALOGUE[curve].equation}", None) if free_form else ("y ~ x", curve)
-    data, power = {"x": x, "y": y}, 2 if loss == "ls" else 1
+    formula, name = (f"y ~ {CATALOGUE[curve].equation}", None) if free_form else (named_formula(curve), curve)
+    data, power = {"x": x, "y": y, "dose": np.ones(len(x))}, 2 if loss == "ls" else 1
     try:
         fitted = ms.fit_curve(formula, data, name, loss=loss).predict(data).to_numpy()
     except ms.MixsiftError:

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mixsift as ms
-from benchmarks.curve_recovery import is_recovered, true_curve
+from benchmarks.curve_recovery import is_recovered, named_formula, true_curve
 from mixsift.curves import algebra
 from mixsift.curves.catalogue import CATALOGUE
 
@@ -28,8 +28,8 @@ def test_random_truths_are_recovered_under_lad(curve):
 def test_reported_parameters_and_errors_are_those_of_the_equation(curve):
     random, u = np.random.default_rng(4), np.linspace(0.02, 1, 60)
     truth = true_curve(curve, u, random)
-    data = {"x": 30 * u, "y": truth + random.normal(0, 1e-8, 60)}
-    fit = ms.fit_curve("y ~ x", data, curve)
+    data = {"dose": 2 + 0 * u, "x": 30 * u, "y": truth + random.normal(0, 1e-8, 60)}
+    fit = ms.fit_curve(named_formula(curve), data, curve)
     tree, values = algebra.read(CATALOGUE[curve].equation), {**fit.params, **data}
     assert_allclose(algebra.Program([tree])(values)[0], truth, atol=1e-7)
     slopes = algebra.Program([algebra.derivative(tree, name) for name in fit.params.index])(values)

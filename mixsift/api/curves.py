@@ -1,16 +1,17 @@
 """`fit_curve` and `select_curve`: nonlinear curves, with no starting values."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mixsift import criteria
+from mixsift.api import mixed_curves
 from mixsift.curves import nesting
-from mixsift.curves.catalogue import CATALOGUE, CLASSES
+from mixsift.curves.catalogue import CATALOGUE, CLASSES, are_spellings
 from mixsift.curves.solving import on_branch_of
-from mixsift.curves.specification import Sample, Specification, is_column, specify
+from mixsift.curves.specification import Sample, Specification, has_parameters, is_column, specify
 from mixsift.data.frames import as_frame
 from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.lexemes import spell, split
@@ -18,28 +19,27 @@ from mixsift.formulas.parser import sides
 from mixsift.results.curve import CurveFit
 from mixsift.results.curve_groups import GroupedCurves, positions_by_group
 from mixsift.results.curve_selection import CurveSelection
+from mixsift.selection.execution.scoring import Resources
 
 Start = Mapping[str, float] | None
 Limits = Mapping[str, tuple[float | None, float | None]] | None
 
 
-@overload
-def fit_curve(formula: str, data: Any, curve: str | None = None, *, by: None = None, **options: Any) -> CurveFit: ...
-@overload
 def fit_curve(
-    formula: str, data: Any, curve: str | None = None, *, by: str | Sequence[str], **options: Any
-) -> GroupedCurves: ...
-def fit_curve(  # type: ignore[misc]
     formula: str,
     data: Any,
     curve: str | None = None,
     *,
+    random: str | None = None,
+    covariates: Mapping[str, str] | None = None,
+    error: str = "constant",
+    backend: Any = "auto",
     loss: str = "ls",
     weights: Any = None,
     start: Start = None,
     bounds: Limits = None,
     by: str | Sequence[str] | None = None,
-) -> CurveFit | GroupedCurves:
+) -> Any:
     """Fit a nonlinear curve by a global search. The same input always gives the same result.
 
     Args:
@@ -47,17 +47,29 @@ def fit_curve(  # type: ignore[misc]
             itself, as in `"y ~ a*exp(-k*x)"`, where names that are not columns are parameters.
         data: A pandas or polars frame, or a dict of arrays. Incomplete rows are dropped.
         curve: A name from the catalogue, such as `logistic` or `exp2`.
+        random: The parameters that vary by group: `"(a + log(k) | subject)"`, or with `||` for independent effects.
+        covariates: A linear model for any of the parameters, such as `{"a": "sex + age"}`.
+        error: How the residual SD follows the mean: `constant`, `proportional`, `power` or `combined`.
+        backend: How random effects are integrated out: `auto`, `laplace`, `quadrature` or `Quadrature(points)`.
         loss: `ls` for least squares, or `lad` for least absolute deviations.
         weights: A column name or one number a row, which multiplies the row's loss.
         start: Values for any of the parameters, tried beside the search's own.
         bounds: `(lower, upper)` for any of the parameters, with None for no bound. Equal bounds fix one.
         by: A column, or several, whose groups each get a fit of their own.
 
+    Returns:
+        A `MixedCurveFit` if `random`, `covariates` or `error` is given; a `GroupedCurves` with `by`; else a `CurveFit`.
+
     Raises:
         MixsiftError: If the input cannot be used; the message names the cause.
     """
     frame = as_frame(data)
     specification = specify(formula, frame, curve, loss, start, bounds)
+    accuracy = mixed_curves.accuracy_of(backend)
+    if random is not None or covariates or error != "constant":
+        if by is not None:
+            raise MixsiftError("by= fits each group alone, so it cannot go with random=, covariates= or error=.")
+        return mixed_curves.fit(specification, frame, weights, random, covariates, error, accuracy)
     if by is None:
         return CurveFit.of(specification, Sample.of(frame, specification.variables, weights))
     names = list(by) if isinstance(by, list | tuple) else [by]
@@ -95,17 +107,31 @@ def select_curve(
     data: Any,
     curves: str | Sequence[str] = "all",
     *,
+    random: str | None = None,
+    covariates: Mapping[str, str] | None = None,
+    error: str | Sequence[str] = "constant",
+    backend: Any = "auto",
     criterion: str | None = "aicc",
     loss: str = "ls",
     weights: Any = None,
-) -> CurveSelection:
+    n_jobs: int | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> Any:
     """Fit several curves to the same rows and rank them. Two spellings of one curve count once.
 
     Args:
-        formula: The response and the predictor, as in `"y ~ x"`.
+        formula: The response and the predictor, as in `"y ~ x"`; or, with the default `curves`, one free-form curve.
         data: A pandas or polars frame, or a dict of arrays. Incomplete rows are dropped.
-        curves: A class (`exponential`, `growth`, `yield-density`, `all`), a curve's name, a
+        curves: A class (`exponential`, `growth`, `yield-density`, `dose-response`, `all`), a curve's name, a
             free-form curve such as `"a*x/(b + x)"`, or a list of any of these.
+        random: As in `fit_curve`. Each curve is tried with every subset of these parameters that it has.
+        covariates: As in `fit_curve`. Each parameter is tried with every subset of its terms.
+        error: An error model, a list of them to try, or `all`.
+        backend: As in `fit_curve`. All candidates use one approximation.
+        n_jobs: The threads of a search with `random`, `covariates` or `error`; by default one for each core.
+        executor: A Dask client or a `concurrent.futures` executor for such a search.
+        progress: Whether such a search shows a progress bar; by default, if someone is watching.
         criterion: `aicc`, `aic`, `bic` or `hqic`.
         loss: `ls` for least squares, or `lad` for least absolute deviations.
         weights: A column name or one number a row, which multiplies the row's loss.
@@ -114,7 +140,12 @@ def select_curve(
         MixsiftError: If the input cannot be used, or no curve can be fitted and scored.
     """
     frame, criterion = as_frame(data), criteria.criterion_named(criterion or "aicc")
-    asked = _candidates(formula, frame, curves, loss)
+    asked, accuracy = _candidates(formula, frame, curves, loss), mixed_curves.accuracy_of(backend)
+    if random is not None or covariates or error != "constant":
+        request = mixed_curves.Request(formula, asked, random, covariates, error, accuracy, criterion)
+        return mixed_curves.select(request, frame, weights, Resources(n_jobs, progress, executor=executor))
+    if executor is not None:
+        raise MixsiftError("executor= serves a search with random=, covariates= or error=.")
     sample = Sample.of(frame, [variable for each in asked.values() for variable in each.variables], weights)
     fits: dict[str, CurveFit] = {}
     same_as: dict[str, str] = {}
@@ -150,15 +181,16 @@ def select_curve(
 
 
 def _declared_twin(name: str, others: Mapping[str, Any]) -> str | None:
-    pairs = [{each, curve.respells} for each, curve in CATALOGUE.items()]
-    return next((other for other in others if {name, other} in pairs), None)
+    return next((other for other in others if {name, other} <= CATALOGUE.keys() and are_spellings(name, other)), None)
 
 
 def _candidates(formula: str, frame: pd.DataFrame, curves: Any, loss: str) -> dict[str, Specification]:
     entries = [curves] if isinstance(curves, str) else curves
     if not isinstance(entries, list | tuple) or not entries or not all(isinstance(each, str) for each in entries):
         raise MixsiftError('curves= takes a class such as "growth", or a list of classes, names and equations.')
-    response = spell(sides(formula)[0])
+    response, right = map(spell, sides(formula))
+    if entries == ["all"] and has_parameters(right, frame):
+        entries = [right]
     found: dict[str, Specification] = {}
     for entry in entries:
         if entry in CLASSES or entry in CATALOGUE:

@@ -145,7 +145,7 @@ def derivative(tree: Tree, name: str) -> Tree:
     dv = derivative(v, name)
     if operation in "+-":
         return apply(operation, du, dv)
-    if operation == "*":
+    if operation in ("*", "chain"):
         return apply("+", apply("chain", du, v), apply("chain", u, dv))
     if operation == "/":
         return apply("-", apply("/", du, v), apply("chain", tree, apply("chain", apply("/", 1.0, v), dv)))
@@ -168,19 +168,20 @@ class Program:
     """Evaluates several trees at once, computing each shared part once. Values broadcast as in NumPy."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
-        self._slots: dict[Tree, int] = {}
-        self._outputs = [self._place(tree) for tree in trees]
+        self.slots: dict[Tree, int] = {}
+        """Each step in order: a number, a name, or an operation followed by the slots of its arguments."""
+        self.outputs = [self._place(tree) for tree in trees]
 
     def _place(self, tree: Tree) -> int:
         step = (tree[0], *map(self._place, tree[1:])) if isinstance(tree, tuple) else tree
-        return self._slots.setdefault(step, len(self._slots))
+        return self.slots.setdefault(step, len(self.slots))
 
     def __call__(self, values: Mapping[str, Any]) -> list[Any]:
         results: list[Any] = []
         with np.errstate(all="ignore"):
-            for step in self._slots:
+            for step in self.slots:
                 if isinstance(step, tuple):
                     results.append(_OPERATIONS[step[0]](*[results[slot] for slot in step[1:]]))
                 else:
                     results.append(values[step] if isinstance(step, str) else step)
-        return [results[slot] for slot in self._outputs]
+        return [results[slot] for slot in self.outputs]

@@ -27,7 +27,7 @@ class Curve(NamedTuple):
     on_log_x: bool = False
     limits: Bounds = MappingProxyType({})
     """The range of working parameters. One that ends on a limit is undetermined."""
-    positive: str = ""
+    positive: tuple[str, ...] = ()
     """The parameters of `equation` that are positive by convention."""
     contains: tuple[str, ...] = ()
     """The curves that are special cases or limits of this one."""
@@ -35,6 +35,8 @@ class Curve(NamedTuple):
     """A curve that this one is another spelling of."""
     terms: tuple[tuple[str, ...], ...] = ()
     """Sets of working parameters that can swap places, and are sorted by their first."""
+    dosed: bool = False
+    """Whether a second predictor, `dose`, multiplies the curve."""
 
 
 def _exponentials(count: int, constant: bool) -> Curve:
@@ -79,7 +81,7 @@ CATALOGUE: dict[str, Curve] = {
         {"a": "A", "b": "B + log(D) + C*x0/s", "c": "C/s", "d": "D"},
         partial(linearising.sigmoid, (0.1, 1, 5)),
         limits={"D": _POSITIVE},
-        positive="d",
+        positive=("d",),
         contains=("logistic", "gompertz"),
     ),
     "weibull": Curve(
@@ -90,7 +92,7 @@ CATALOGUE: dict[str, Curve] = {
         linearising.sigmoid_grid,
         on_log_x=True,
         limits={"C": _POSITIVE},
-        positive="cd",
+        positive=("c", "d"),
         contains=("von_bertalanffy", "exp1_const"),
     ),
     "mmf": Curve(
@@ -101,7 +103,7 @@ CATALOGUE: dict[str, Curve] = {
         linearising.sigmoid_grid,
         on_log_x=True,
         limits={"C": _POSITIVE},
-        positive="cd",
+        positive=("c", "d"),
         contains=("farazdaghi_harris",),
     ),
     "von_bertalanffy": Curve(
@@ -120,7 +122,7 @@ CATALOGUE: dict[str, Curve] = {
         linearising.sigmoid_grid,
         on_log_x=True,
         limits={"C": _POSITIVE},
-        positive="bc",
+        positive=("b", "c"),
         contains=("farazdaghi_harris",),
         respells="mmf",
     ),
@@ -156,12 +158,69 @@ CATALOGUE: dict[str, Curve] = {
         on_log_x=True,
         contains=("shinozaki_kira",),
     ),
+    "michaelis_menten": Curve(
+        "dose-response",
+        "vmax*x/(km + x)",
+        "A*plogis(s*t - B)",
+        {"vmax": "A", "km": "exp(x0 + B)"},
+        linearising.half_way,
+        on_log_x=True,
+        positive=("km",),
+    ),
+    "emax": Curve(
+        "dose-response",
+        "e0 + emax*x/(ed50 + x)",
+        "E + A*plogis(s*t - B)",
+        {"e0": "E", "emax": "A", "ed50": "exp(x0 + B)"},
+        linearising.half_way,
+        on_log_x=True,
+        positive=("ed50",),
+        contains=("michaelis_menten",),
+    ),
+    "sigmoid_emax": Curve(
+        "dose-response",
+        "e0 + emax*x^hill/(ed50^hill + x^hill)",
+        "E + A*plogis(C*t - B)",
+        {"e0": "E", "emax": "A", "ed50": "exp(x0 + s*B/C)", "hill": "C/s"},
+        linearising.sigmoid_grid,
+        on_log_x=True,
+        limits={"C": _POSITIVE},
+        positive=("ed50", "hill"),
+        contains=("emax", "farazdaghi_harris"),
+        respells="mmf",
+    ),
+    "asymptotic": Curve(
+        "dose-response",
+        "asym + (r0 - asym)*exp(-k*x)",
+        "C + A1*exp(-K1*t)",
+        {"asym": "C", "r0": "C + A1*exp(K1*x0/s)", "k": "K1/s"},
+        partial(linearising.exponentials, 1),
+        limits={"K1": (-500.0, np.inf)},
+        contains=("exp1",),
+        respells="exp1_const",
+    ),
+    "oral1": Curve(
+        "pharmacokinetic",
+        "dose*ke*ka/(cl*(ka - ke))*(exp(-ke*x) - exp(-ka*x))",
+        "-A*dose*exp(-K*(t + x0/s))*expm1(-D*(t + x0/s))/D",
+        {"ke": "K/s", "ka": "(K + D)/s", "cl": "K*(K + D)/(A*s)"},
+        linearising.rise_and_fall,
+        limits={"K": _POSITIVE, "D": (1e-5, np.inf)},
+        positive=("ke", "ka", "cl"),
+        dosed=True,
+    ),
 }
 
 CLASSES: dict[str, tuple[str, ...]] = {
-    kind: tuple(name for name, curve in CATALOGUE.items() if kind in (curve.kind, "all"))
-    for kind in ("exponential", "growth", "yield-density", "all")
+    kind: tuple(name for name, curve in CATALOGUE.items() if curve.kind == kind)
+    for kind in ("exponential", "growth", "yield-density", "dose-response")
 }
+CLASSES["all"] = CLASSES["exponential"] + CLASSES["growth"] + CLASSES["yield-density"]
+
+
+def are_spellings(first: str, second: str) -> bool:
+    """Whether two names of the catalogue are declared to be one curve."""
+    return (CATALOGUE[first].respells or first) == (CATALOGUE[second].respells or second)
 
 
 def contained_in(name: str) -> set[str]:

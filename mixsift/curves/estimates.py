@@ -11,16 +11,16 @@ from scipy import special
 from mixsift.arguments import tail_of
 from mixsift.criteria import Scored
 from mixsift.curves import algebra
+from mixsift.curves.derived import delta_table, read_quantities
 from mixsift.curves.form import Columns, finite
 from mixsift.curves.losses import LOSSES
 from mixsift.curves.solving import Solution
 from mixsift.curves.specification import Sample, Specification, numeric
-from mixsift.data.frames import as_frame, column
+from mixsift.data.frames import as_frame
 from mixsift.distributions import t_multiplier
-from mixsift.errors import MixsiftError, listing, unknown
-from mixsift.formulas.variables import Variables, columns_used, complete_rows
+from mixsift.errors import listing, unknown
 
-_INTERVALS = ("confidence", "prediction")
+INTERVALS = ("confidence", "prediction")
 
 
 class CurveEstimates(Scored):
@@ -148,6 +148,26 @@ class CurveEstimates(Scored):
             {"lower": np.maximum(self.params - margin, low), "upper": np.minimum(self.params + margin, high)}
         )
 
+    def derived(self, quantities: Any, *, level: float = 0.95, log: bool = False) -> pd.DataFrame:
+        """Functions of the parameters, with standard errors and intervals by the delta method.
+
+        Args:
+            quantities: An expression such as `"log(2)/k"`, a list of them, or a dict by name.
+            level: The intervals' coverage.
+            log: Whether intervals are symmetric in the logarithm, which keeps them positive.
+        """
+        trees, values = read_quantities(quantities, list(self._index)), self.params.to_dict()
+        estimates, errors = np.array(algebra.Program(list(trees.values()))(values), float), []
+        root = np.where(self._index.isin(self.at_bound)[:, None], 0, self._root)
+        for at, tree in enumerate(trees.values()):
+            used = self._index.isin(algebra.names(tree))
+            slopes = algebra.Program([algebra.derivative(tree, name) for name in self._index[used]])(values)
+            is_open = self._index[used].isin(self.undetermined + self.open_ended).any()
+            errors.append(np.nan if is_open else np.linalg.norm(np.array(slopes) @ root[used]))
+            estimates[at] = np.nan if self._index[used].isin(self.undetermined).any() else estimates[at]
+        table = delta_table(estimates, np.array(errors), self.df_resid, level, log)
+        return table.set_axis(pd.Index(list(trees), name="quantity"))
+
     def curve_at(self, columns: Columns) -> np.ndarray:
         return self._form.curve(self.solution.theta, self.solution.coordinates.columns(columns))
 
@@ -178,34 +198,16 @@ class CurveEstimates(Scored):
             weights: The new rows' weights, which the prediction band of a weighted fit needs:
                 a number, a column name or an array. By default, the column that the fit used.
         """
-        if interval is not None and interval not in _INTERVALS:
-            raise unknown("interval", interval, _INTERVALS)
+        if interval is not None and interval not in INTERVALS:
+            raise unknown("interval", interval, INTERVALS)
         frame = self.sample.frame if data is None else as_frame(data)
-        source = {name: column(frame, name) for name in columns_used(self.specification.predictors.values(), frame)}
-        usable = np.logical_and.reduce([series.notna().to_numpy() for series in source.values()])
+        variables, usable = self.sample.new_rows(frame, self.specification.predictors.values())
         columns = {name: np.full(len(frame), np.nan) for name in self.specification.predictors}
-        variables = Variables(source, usable, {}, self._learned())
         for name, variable in self.specification.predictors.items() if usable.any() else ():
             columns[name][usable] = numeric(variables, variable)
         if interval is None:
             return pd.Series(self.curve_at(columns), frame.index, name="fit").where(usable)
-        own = self._new_weights(frame, weights, data is None) if interval == "prediction" else 1.0
+        own = self.sample.new_weights(frame, weights, data is None) if interval == "prediction" else 1.0
         bands = self.bands_at(columns, interval, level, own).set_axis(frame.index)
         bands.loc[~usable] = np.nan
         return bands
-
-    def _learned(self) -> Variables:
-        variables = self.sample.variables()
-        for variable in self.specification.predictors.values():
-            variables[variable]
-        return variables
-
-    def _new_weights(self, frame: pd.DataFrame, weights: Any, is_fitted: bool) -> Any:
-        if weights is None:
-            if self.sample.weights is None or is_fitted:
-                return 1.0 if self.sample.weights is None else self.sample.weights
-            if self.sample.weights_name not in frame.columns:
-                raise MixsiftError("The prediction band of a weighted fit needs the new rows' weights: pass weights=.")
-            weights = self.sample.weights_name
-        each = np.full(len(frame), weights) if isinstance(weights, int | float) else weights
-        return complete_rows(frame, [], each)[2]

@@ -88,3 +88,15 @@ def power_of_response(t: np.ndarray, y: np.ndarray) -> Starts:
         for signed in power, -power:
             intercept, slope = _regress(y**-signed, y ** (1 + signed), t - 0.5)
             yield {"B": slope / intercept / signed, "C": signed}
+
+
+def half_way(t: np.ndarray, y: np.ndarray) -> Starts:
+    """B is the log of the predictor at half the rise, over its least positive value."""
+    for middle in np.linspace(-4, 20, 49):
+        yield {"B": middle}
+
+
+def rise_and_fall(t: np.ndarray, y: np.ndarray) -> Starts:
+    """The slower rate K, by the amount D that the faster exceeds it."""
+    for slow, ratio in itertools.product(np.geomspace(0.1, 100, 16), np.geomspace(0.3, 300, 10)):
+        yield {"K": slow, "D": slow * ratio}

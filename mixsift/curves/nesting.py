@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mixsift.curves.catalogue import CATALOGUE, contained_in
+from mixsift.curves.catalogue import are_spellings, contained_in
 from mixsift.curves.estimates import CurveEstimates
 from mixsift.curves.losses import LOSSES, objective
 from mixsift.curves.solving import optimum
@@ -19,8 +19,7 @@ def are_one_curve(first: CurveEstimates, second: CurveEstimates) -> bool:
     if first.n_params != second.n_params:
         return False
     if first.curve and second.curve:
-        declared = first.curve == CATALOGUE[second.curve].respells or second.curve == CATALOGUE[first.curve].respells
-        return declared and abs(first.loglik - second.loglik) < 1e-3
+        return are_spellings(first.curve, second.curve) and abs(first.loglik - second.loglik) < 1e-3
     return abs(first.loglik - second.loglik) < 1e-2 and _can_draw(first, second) and _can_draw(second, first)
 
 

@@ -28,7 +28,8 @@ class Coordinates(NamedTuple):
         if self.axis is None:
             return columns
         with np.errstate(all="ignore"):
-            return {"t": ((np.log(columns["x"]) if self.on_log_x else columns["x"]) - self.axis[0]) / self.axis[1]}
+            t = ((np.log(columns["x"]) if self.on_log_x else columns["x"]) - self.axis[0]) / self.axis[1]
+        return {"t": t} | {name: values for name, values in columns.items() if name != "x"}
 
     def rows(self, rows: Rows) -> Rows:
         return rows._replace(columns=self.columns(rows.columns))
@@ -90,17 +91,17 @@ def coordinates_of(specification: Specification, axis: tuple[float, float] | Non
     """The working form on `axis`, or without one the curve as the user writes it."""
     curve, bounds = CATALOGUE.get(specification.curve or ""), dict(specification.bounds)
     if curve is None or axis is None:
-        for name in curve.positive if curve else "":
+        for name in curve.positive if curve else ():
             bounds[name] = _both(bounds.get(name, _FREE), (1e-300, np.inf))
         return Coordinates(Form(specification.tree, specification.parameters, bounds))
     constants = {"x0": float(axis[0]), "s": float(axis[1])}
     reported = {name: algebra.substitute(algebra.read(text), constants) for name, text in curve.reported.items()}
-    tree, limits = algebra.read(curve.working), dict(curve.limits)
+    tree, limits = algebra.substitute(algebra.read(curve.working), constants), dict(curve.limits)
     for name, (low, high) in bounds.items():
         inside = algebra.names(reported[name])
         if len(inside) == 1 and isinstance(slope := algebra.derivative(reported[name], inside[0]), float):
             limits[inside[0]] = _both((low / slope, high / slope), limits.get(inside[0], _FREE))
-    names = [name for name in algebra.names(tree) if name != "t"]
+    names = [name for name in algebra.names(tree) if name not in ("t", "dose")]
     return Coordinates(Form(tree, names, limits, reported), axis, curve.on_log_x)
 
 

@@ -1,6 +1,7 @@
 """What the user asked for, checked: the curve, its options, and the rows."""
 
-from collections.abc import Mapping, Sequence
+import ast
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from mixsift.curves.losses import LOSSES
 from mixsift.data.checks import check_column
 from mixsift.data.frames import Labels, anonymised, column, frame_of
 from mixsift.errors import MixsiftError, listing, unknown
+from mixsift.formulas.expressions import IMPLICIT, Expression
 from mixsift.formulas.lexemes import quoted, spell
-from mixsift.formulas.parser import sides
+from mixsift.formulas.parser import parse, sides
 from mixsift.formulas.variables import Variables, columns_used, complete_rows, gaps_of
 
 MOST_PARAMETERS = 30
@@ -38,10 +40,10 @@ class Specification(NamedTuple):
         """A free-form formula for the same curve."""
         if self.curve is None:
             return self.formula
-        x = self.predictors["x"]
-        x = x if len(sides(f"y ~ {x}")[1]) == 1 else f"({x})"
+        shown = {name: x if len(sides(f"y ~ {x}")[1]) == 1 else f"({x})" for name, x in self.predictors.items()}
         words = sides(f"y ~ {CATALOGUE[self.curve].equation}")[1]
-        return f"{self.response} ~ " + spell([w._replace(kind="number", text=x) if w.text == "x" else w for w in words])
+        words = [word._replace(kind="number", text=shown[word.text]) if word.text in shown else word for word in words]
+        return f"{self.response} ~ {spell(words)}"
 
     @property
     def variables(self) -> list[str]:
@@ -70,14 +72,32 @@ def specify(
     else:
         if not isinstance(curve, str) or curve not in CATALOGUE:
             raise unknown("curve", curve, CATALOGUE)
-        used = columns_used([right], frame)
-        if len(used) != 1:
-            raise MixsiftError(f"The curve {curve} takes one predictor, as in y ~ x, but the formula has {right}.")
-        tree, predictors = algebra.read(CATALOGUE[curve].equation), {"x": right}
+        tree, predictors = algebra.read(CATALOGUE[curve].equation), _named_predictors(curve, right, frame)
         parameters = tuple(CATALOGUE[curve].reported)
     limits = {name: _interval(name, pair) for name, pair in _by_parameter("bounds", bounds, parameters).items()}
     starts = {name: _start(name, value, limits) for name, value in _by_parameter("start", start, parameters).items()}
     return Specification(f"{response} ~ {right}", curve, loss, response, tree, predictors, parameters, starts, limits)
+
+
+def _named_predictors(curve: str, right: str, frame: pd.DataFrame) -> dict[str, str]:
+    if not CATALOGUE[curve].dosed:
+        if len(columns_used([right], frame)) != 1:
+            raise MixsiftError(f"The curve {curve} takes one predictor, as in y ~ x, but the formula has {right}.")
+        return {"x": right}
+    terms = [term for term in parse(f"`the response` ~ {right}").fixed if term]
+    if [len(term) for term in terms] != [1, 1]:
+        raise MixsiftError(
+            f"The curve {curve} takes the time and then the dose, as in conc ~ time + dose, "
+            f"but the formula has {right}."
+        )
+    return {"x": terms[0][0], "dose": terms[1][0]}
+
+
+def has_parameters(right: str, frame: pd.DataFrame) -> bool:
+    """Whether a formula's right side writes a curve out, and does not just name the predictor."""
+    expression = Expression.of(right)
+    unknowns = [name for name in expression.columns if not is_column(frame, name) and name not in IMPLICIT]
+    return bool(unknowns) and not isinstance(expression.tree, ast.Name)
 
 
 def is_column(frame: pd.DataFrame, name: str) -> bool:
@@ -165,6 +185,26 @@ class Sample(NamedTuple):
     def variables(self) -> Variables:
         return Variables(dict(self.frame.items()), np.ones(len(self.frame), bool), {})
 
+    def new_rows(self, frame: pd.DataFrame, needed: Collection[str]) -> tuple[Variables, np.ndarray]:
+        """The variables `needed` on the complete rows of `frame`, coded as they are here, and a mask of those rows."""
+        source = {name: column(frame, name) for name in columns_used(needed, self.frame)}
+        usable = np.logical_and.reduce([np.ones(len(frame), bool), *(each.notna() for each in source.values())])
+        learned = self.variables()
+        for variable in needed:
+            learned[variable]
+        return Variables(source, usable, {}, learned), usable
+
+    def new_weights(self, frame: pd.DataFrame, weights: Any, is_fitted: bool) -> Any:
+        """The weights of the rows that a prediction band is for."""
+        if weights is None:
+            if self.weights is None or is_fitted:
+                return 1.0 if self.weights is None else self.weights
+            if self.weights_name not in frame.columns:
+                raise MixsiftError("The prediction band of a weighted fit needs the new rows' weights: pass weights=.")
+            weights = self.weights_name
+        each = np.full(len(frame), weights) if isinstance(weights, int | float) else weights
+        return complete_rows(frame, [], each)[2]
+
     def rows(self, specification: Specification) -> Rows:
         variables, n = self.variables(), len(self.frame)
         columns = {name: numeric(variables, variable) for name, variable in specification.predictors.items()}
@@ -179,7 +219,7 @@ def numeric(variables: Variables, variable: str) -> np.ndarray:
         if not set(found.levels) <= {"FALSE", "TRUE"}:
             raise MixsiftError(
                 f"A curve needs numbers, but {variable} holds labels ({listing(map(repr, found.levels), 4)}). "
-                "For one curve in each group, use by=."
+                "For one curve in each group, use by=, random= or covariates=."
             )
         return (np.array(found.levels) == "TRUE")[found.codes] * 1.0
     if found.ndim != 1:

@@ -43,27 +43,43 @@ def _period(form: Form, theta: np.ndarray, at: int, rows: Rows) -> float:
 
 
 def nearest_twin(form: Form, theta: np.ndarray, rows: Rows, loss: Loss, anchor: Mapping[str, float]) -> np.ndarray:
-    """Among the parameters that draw the same curve as `theta`, those nearest to `anchor`.
-
-    Twins come of swapping two terms or rates, or of changing a sign, so the search starts from each of those.
-    """
+    """Among the parameters that draw the same curve as `theta`, those nearest to `anchor`."""
     named = [at for at, name in enumerate(form.names) if name in anchor]
     moved = [at for at in named if at in form.searched] or named
     target = np.array([anchor.get(name, value) for name, value in zip(form.names, theta, strict=True)])
-    starts = [target, *(np.where(np.arange(len(theta)) == at, -theta, theta) for at in form.searched)]
-    for first, second in itertools.combinations(form.searched, 2):
-        starts.append(theta.copy())
-        starts[-1][[first, second]] = theta[[second, first]]
-    found, values = loss.improve(form, np.clip(starts, form.low, form.high), rows, 40)
-    least, curve = objective(loss, form, theta, rows), form.residuals(theta, rows)
-    rounding = len(rows.y) * rows.rounding**loss.power
-    close = found[values <= least * 1.05 + rounding]
+    close = _rivals(form, theta, rows, loss, [target])
     distances = np.linalg.norm((close - target)[:, moved], axis=1)
     for at in np.argsort(distances, kind="stable")[:4].tolist():
         if distances[at] >= 0.999 * np.linalg.norm((theta - target)[moved]):
             break
         twin = loss.polish(form, close[at], rows)
-        gap = np.sum(np.abs(form.residuals(twin, rows) - curve) ** loss.power)
-        if objective(loss, form, twin, rows) <= least * (1 + 1e-7) + rounding and gap <= 1e-3 * least + rounding:
+        if _is_twin(form, theta, twin, rows, loss):
             return twin
     return theta
+
+
+def twins(form: Form, theta: np.ndarray, rows: Rows, loss: Loss, most: int) -> list[np.ndarray]:
+    """`theta`, and the other parameters that draw its curve, up to `most` in all."""
+    found = [theta]
+    for known in found:
+        for rival in _rivals(form, known, rows, loss, []):
+            is_new = not any(np.allclose(rival, each, rtol=0.02, atol=0) for each in found)
+            if len(found) < most and is_new and _is_twin(form, theta, rival, rows, loss):
+                found.append(rival)
+    return found
+
+
+def _rivals(form: Form, theta: np.ndarray, rows: Rows, loss: Loss, more: list[np.ndarray]) -> np.ndarray:
+    """Optima about as good as `theta`. Twins come of swapping two terms or rates, or of changing a sign."""
+    starts = [*more, *(np.where(np.arange(len(theta)) == at, -theta, theta) for at in form.searched)]
+    for first, second in itertools.combinations(form.searched, 2):
+        starts.append(theta.copy())
+        starts[-1][[first, second]] = theta[[second, first]]
+    found, values = loss.improve(form, np.clip(starts or [theta], form.low, form.high), rows, 40)
+    return found[values <= objective(loss, form, theta, rows) * 1.05 + len(rows.y) * rows.rounding**loss.power]
+
+
+def _is_twin(form: Form, theta: np.ndarray, other: np.ndarray, rows: Rows, loss: Loss) -> bool:
+    least, rounding = objective(loss, form, theta, rows), len(rows.y) * rows.rounding**loss.power
+    gap = np.sum(np.abs(form.residuals(other, rows) - form.residuals(theta, rows)) ** loss.power)
+    return objective(loss, form, other, rows) <= least * (1 + 1e-7) + rounding and gap <= 1e-3 * least + rounding

@@ -1,0 +1,1 @@
+"""Curves whose parameters vary by group or with covariates, fitted by maximum marginal likelihood."""
