@@ -16,6 +16,8 @@ _HOMES = {
     "Fitter": "backends.protocol",
     "Ladder": "results.ladder",
     "Laplace": "backends.likelihood.backends",
+    "MixedCurveFit": "results.curve_mixed",
+    "MixedCurveSelection": "results.curve_mixed_selection",
     "MixsiftError": "errors",
     "Model": "model.predictor",
     "Problem": "model.problem",
@@ -27,7 +29,7 @@ _HOMES = {
     "Selection": "results.selection",
     "build_up": "api.ladder",
     "candidates": "formulas.space",
-    "compare": "inference.hypotheses.comparison",
+    "compare": "api.comparing",
     "example": "data.examples",
     "fit": "api.fitting",
     "fit_curve": "api.curves",
@@ -42,6 +44,7 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from mixsift.api.bayes import pymc_model as pymc_model
+    from mixsift.api.comparing import compare as compare
     from mixsift.api.curves import fit_curve as fit_curve
     from mixsift.api.curves import select_curve as select_curve
     from mixsift.api.fitting import fit as fit
@@ -58,13 +61,14 @@ if TYPE_CHECKING:
     from mixsift.data.reading import read as read
     from mixsift.errors import MixsiftError as MixsiftError
     from mixsift.formulas.space import candidates as candidates
-    from mixsift.inference.hypotheses.comparison import compare as compare
     from mixsift.model.estimate import Estimate as Estimate
     from mixsift.model.estimate import Score as Score
     from mixsift.model.predictor import Model as Model
     from mixsift.model.problem import Problem as Problem
     from mixsift.results.checks import Checks as Checks
     from mixsift.results.curve import CurveFit as CurveFit
+    from mixsift.results.curve_mixed import MixedCurveFit as MixedCurveFit
+    from mixsift.results.curve_mixed_selection import MixedCurveSelection as MixedCurveSelection
     from mixsift.results.curve_selection import CurveSelection as CurveSelection
     from mixsift.results.fit import Fit as Fit
     from mixsift.results.ladder import Ladder as Ladder

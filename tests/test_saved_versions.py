@@ -24,11 +24,15 @@ RECIPES = {
     "curve": lambda: ms.fit_curve("Reaction ~ a*exp(b*Days)", DATA),
     "curve-groups": lambda: ms.fit_curve(LINE, DATA.head(30), "exp1", by="Subject"),
     "curve-selection": lambda: ms.select_curve(LINE, DATA, ["exp1", "exp1_const"]),
+    "mixed-curve": lambda: ms.fit_curve(LINE, DATA, "exp1", random="(log(a1) + k1 | Subject)"),
+    "mixed-curve-selection": lambda: ms.select_curve(LINE, DATA, "exp1", random="(a1 | Subject)", n_jobs=1),
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(version, kind) for kind in KINDS for version in range(1 + kind.startswith("mixed-curve"), VERSION + 1)],
+)
 def test_an_old_file_gives_the_result_of_its_recipe(version, kind):
     loaded, fresh = ms.load(FIXTURES / f"v{version}-{kind}.mixsift"), RECIPES[kind]()
     assert type(loaded) is type(fresh)

@@ -9,6 +9,8 @@ from mixsift.data.atomic import FilePath
 from mixsift.errors import MixsiftError
 from mixsift.results.curve import CurveFit
 from mixsift.results.curve_groups import GroupedCurves
+from mixsift.results.curve_mixed import MixedCurveFit
+from mixsift.results.curve_mixed_selection import MixedCurveSelection
 from mixsift.results.curve_selection import CurveSelection
 from mixsift.results.fit import restored_fit
 from mixsift.results.ladder import restored_ladder
@@ -25,6 +27,8 @@ KINDS: dict[str, Callable[[dict[str, Any], Loader], Any]] = {
     "curve": CurveFit.from_state,
     "curve-selection": CurveSelection.from_state,
     "curve-groups": GroupedCurves.from_state,
+    "mixed-curve": MixedCurveFit.from_state,
+    "mixed-curve-selection": MixedCurveSelection.from_state,
 }
 """What restores each kind of result."""
 

@@ -1,13 +1,12 @@
 """From parsed flags to the Python calls."""
 
-import ast
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
 import mixsift as ms
-from mixsift.cli import flags, output
+from mixsift.cli import curves, flags, output
 from mixsift.cli.effects import effect_sections, outcome_of
 from mixsift.cli.inputs import Options, cluster, data_of, given, model_arguments
 from mixsift.cli.messages import with_flags
@@ -15,7 +14,6 @@ from mixsift.cli.values import one_or_list
 from mixsift.data.checks import check_column
 from mixsift.data.frames import column, labels
 from mixsift.errors import MixsiftError, listing
-from mixsift.formulas.expressions import IMPLICIT, Expression
 from mixsift.report.document import Section, Table
 from mixsift.report.text import cell
 
@@ -88,30 +86,6 @@ def _build_up(options: Options) -> output.Outcome:
     return outcome_of(ms.build_up(options["formula"], data_of(options), **arguments), options)
 
 
-def _curve(options: Options) -> output.Outcome:
-    from mixsift.curves.catalogue import CLASSES
-
-    formula, data, arguments = options["formula"], data_of(options), given(options, flags.CURVES)
-    curves = arguments.pop("curves", [])
-    if len(curves) > 1 or {"all", *CLASSES}.intersection(curves) or not (curves or _has_parameters(formula, data)):
-        for name in arguments.keys() & {"start", "bounds", "by"}:
-            raise MixsiftError(f"--{name} is for one curve. Name it with --curve, or write it out in the formula.")
-        return output.Outcome.of(ms.select_curve(formula, data, one_or_list(curves or ["all"]), **arguments))
-    if "criterion" in arguments:
-        raise MixsiftError("--criterion ranks several curves, and this is one.")
-    arguments |= {name: dict(arguments[name]) for name in ("start", "bounds") if name in arguments}
-    return output.Outcome.of(ms.fit_curve(formula, data, *curves, **arguments))
-
-
-def _has_parameters(formula: str, data: pd.DataFrame) -> bool:
-    """Whether a formula writes its curve out, and does not just name the predictor."""
-    _, tilde, right = formula.partition("~")
-    expression = Expression.of(right.strip()) if tilde and right.strip() else None
-    if expression is None or isinstance(expression.tree, ast.Name):
-        return False
-    return any(name not in data and name not in IMPLICIT for name in expression.columns)
-
-
 def _show(options: Options) -> output.Outcome:
     result = ms.load(options["result"])
     if isinstance(result, ms.Selection):
@@ -167,7 +141,7 @@ _ANALYSES: dict[str, Callable[[Options], output.Outcome]] = {
     "select": _select,
     "fit": _fit,
     "build-up": _build_up,
-    "curve": _curve,
+    "curve": curves.run,
     "show": _show,
     "table": _table,
 }

@@ -139,6 +139,26 @@ CURVES = Group(
         _list("--start", "NAME=X,...", "starting values, which are never needed", type=values.named_numbers),
         _list("--bounds", "NAME=LOW:HIGH,...", "bounds; either end may be left out", type=values.named_ranges),
         _list("--by", "COLUMNS", "one fit for each group"),
+        _repeated("--derived", "NAME=EXPRESSION", "add a quantity, as in 'half=log(2)/k'", type=values.named_text),
+    ],
+)
+MIXED_CURVES = Group(
+    "mixed curves",
+    [
+        _value("--random", "TERM", "the parameters that vary by group, as in '(a + log(k) | subject)'"),
+        _repeated(
+            "--covariate",
+            "PARAMETER=TERMS",
+            "a parameter's linear model, as in 'a=sex + age'",
+            type=values.named_terms,
+            dest="covariates",
+        ),
+        _list("--error", "A,B", "constant (default), proportional, power or combined; several, or all, are ranked"),
+        _switch("--select", "rank every subset of --random and --covariate, even for one curve"),
+        _switch("--average", "add a ranking's model-averaged coefficients"),
+        _value("--backend", "NAME", "auto (default), laplace or quadrature"),
+        _value("--points", "N", "quadrature: points in each dimension", type=values.count),
+        *(flag for flag in SEARCH.flags if flag.dest in ("n_jobs", "executor", "progress")),
     ],
 )
 COLUMNS = Group(

@@ -62,10 +62,11 @@ COMMANDS = {
     "curve": Command(
         "fit a nonlinear curve, or rank several, with no starting values",
         _DATA | _formula("y ~ x, or a curve written out, as in y ~ a*exp(-b*x)"),
-        [flags.CURVES, *_READING, flags.OUTPUT],
+        [flags.CURVES, flags.MIXED_CURVES, *_READING, flags.OUTPUT],
         [
             'curve example:sleepstudy "Reaction ~ a*exp(b*Days)"',
             'curve example:sleepstudy "Reaction ~ Days" --curve growth',
+            'curve example:sleepstudy "Reaction ~ a*exp(b*Days)" --random "(a + b | Subject)"',
         ],
     ),
     "candidates": Command(

@@ -68,6 +68,10 @@ def name_and_label(text: str) -> tuple[str, str]:
     return text[:at].strip(), text[at + 1 :].strip()
 
 
+def named_terms(text: str) -> tuple[str, str]:
+    return _named(text, "PARAMETER=TERMS")
+
+
 def named_numbers(text: str) -> list[tuple[str, float]]:
     return [(name, number(value)) for name, value in (_named(each, "NAME=NUMBER") for each in items(text))]
 

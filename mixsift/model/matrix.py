@@ -129,7 +129,7 @@ def new_rows(problem: Problem, model: Model, data: Any, groups: str) -> NewRows:
     variables, usable = design.new_rows(frame, needed)
     _warn_beyond_range(read, design.variables, variables)
     matrix = _matrix(problem, model, variables, groups)
-    estimable = np.logical_and.reduce([_estimable(design, each.terms, variables) for each in matrix.predictors])
+    estimable = np.logical_and.reduce([estimable_rows(design, each.terms, variables) for each in matrix.predictors])
     usable[usable] = estimable
     return NewRows(matrix if estimable.all() else matrix.take(estimable), usable, frame.index)
 
@@ -165,7 +165,7 @@ def _warn_beyond_range(names: Sequence[str], fitted: Variables, new: Variables) 
             )
 
 
-def _estimable(design: Design, terms: tuple[Term, ...], variables: Variables) -> np.ndarray:
+def estimable_rows(design: Design, terms: tuple[Term, ...], variables: Variables) -> np.ndarray:
     """The rows whose aliased columns follow from the others as in the fitted data, and so add nothing."""
     kept = design.columns(terms)
     aliased = [each for each in design.coder.columns(terms) if each not in kept]
