@@ -44,8 +44,10 @@ def plain_response(family, trials, eta, z, rng):
         return rng.binomial(trials, special.expit(latent)) if trials > 1 else (latent > 0).astype(int)
     if family.discrete:
         return rng.poisson(np.exp(1 + 0.6 * latent))
+    if family.masses == (0,):
+        return rng.gamma(rng.poisson(np.exp(1 + 0.4 * eta)))
     y = special.expit(0.5 * latent - 1)
-    return np.select([y < 0.1, y > 0.55], [family.masses[0], family.masses[-1] or y], y) if family.masses else y
+    return np.select([y < 0.1, y > 0.55], family.masses, y) if family.masses else y
 
 
 @functools.cache

@@ -24,6 +24,8 @@ MODELLED = [
     for parts in itertools.combinations(family.sub_models, size + 1)
     if not {"zi", "hurdle"} <= set(parts)
     for random in ((), *((part,) for part in parts if part != "nominal"))
+    # The sub-models of zeros are written once, so one family tries them in every combination.
+    if family.kind in ("negbin", "ordinal") or parts == random == ("disp",) or (parts, random) == (("zi",), ())
 ]
 CASES = [(*each, (), ()) for each in PLAIN] + MODELLED
 

@@ -2,7 +2,8 @@
 
 The weight of a count j is exp(θ (j - c) - ν L(j)), where c is the count nearest μ, and L(j) is log j! less a straight
 line that makes it small near c and zero at c. The weights are log-concave, so each sum runs outwards from c until they
-are negligible. Where they form a wide bell far from zero, every few of them give the same sum.
+are negligible. Where they form a wide bell far from zero, every few of them give the same sum. Where they
+reach from zero into a long tail, a smooth window hands the sum over to an integral on a grid that is even in log j.
 """
 
 import math
@@ -15,10 +16,25 @@ from mixsift.families.elementary import HALF_LOG_2PI, exp, log, log1p, log_near_
 
 VARIANCE, TAILS, DRAW = range(3)
 _NEGLIGIBLE = -38.0
-_MOST_TERMS = 200_000
+_MOST_TERMS = 20_000_000
 _MOST_STEPS = 100
 _TABLE = 256
 _LOG_FACTORIALS = np.array([math.lgamma(j + 1) for j in range(_TABLE)])
+
+
+def _long_tail_rule() -> np.ndarray:
+    """(nodes, 3), in order: j, log j! and the node's share. Counts below `_WHOLE` have a share of 1."""
+    centre, width, step = math.log(20), 0.1 * math.sqrt(2), 1 / 16
+    counts = [(j, 1.0 if j < _WHOLE else math.erfc((math.log(j) - centre) / width) / 2) for j in range(46)]
+    logs = np.arange(math.log(_WHOLE), 36, step).tolist()
+    grid = [(math.exp(s), step * math.exp(s) * math.erfc((centre - s) / width) / 2) for s in logs]
+    return np.array([(j, math.lgamma(j + 1), share) for j, share in sorted(counts + grid)])
+
+
+_WHOLE = 9
+_LONG_TAIL = _long_tail_rule()
+_FAR_FROM_ZERO = 60.0
+"""With ν μ above this, the weight at zero is negligible."""
 
 
 class _Shape(NamedTuple):
@@ -44,7 +60,7 @@ def _curved(j: float, mean: float, slope: float) -> float:
 @inlined
 def _shape(mean: float, nu: float) -> _Shape:
     centre, slope = np.floor(mean + 0.5), log1p(mean)
-    stride = max(np.floor(math.sqrt(mean / nu) / 1.6), 1.0) if mean * nu > 60.0 else 1.0
+    stride = max(np.floor(math.sqrt(mean / nu) / 1.6), 1.0) if mean * nu > _FAR_FROM_ZERO else 1.0
     return _Shape(mean, nu, centre, slope, _curved(centre, mean, slope), stride)
 
 
@@ -58,18 +74,27 @@ def _term(shape: _Shape, theta: float, j: float) -> tuple[float, float]:
 @kernel
 def _moments(shape: _Shape, theta: float, every: bool) -> Any:
     """The log of the total weight, and the means of t^a L^b with t = j - μ: of t and t² alone, unless `every`."""
-    t = shape.centre - shape.mean
-    rest, m10, m20, m30, m40 = 0.0, t, t * t, t * t * t, t * t * t * t
+    is_long = shape.nu < 1.5 and shape.nu * shape.mean <= _FAR_FROM_ZERO
+    is_apart = not is_long or shape.centre < _WHOLE  # The centre's weight of 1 is kept out of `rest`, for its digits.
+    t = (shape.centre - shape.mean) * is_apart
+    rest, m10, m20, m30, m40 = is_apart - 1.0, t, t * t, t * t * t, t * t * t * t
     m01 = m11 = m21 = m31 = m02 = m12 = m22 = m03 = m13 = 0.0
-    for direction in (-shape.stride, shape.stride):
-        for step in range(1, _MOST_TERMS + 1):
-            j = shape.centre + step * direction
-            if j < 0.0:
+    for side in range(1 if is_long else 2):
+        for step in range(len(_LONG_TAIL)):
+            if is_long:
+                j, share = _LONG_TAIL[step, 0], _LONG_TAIL[step, 2]
+                c = _LONG_TAIL[step, 1] - (j + 1.0) * shape.slope + shape.mean + 1.0 - shape.at_centre
+                if is_apart and j == shape.centre:
+                    continue
+            else:
+                j, share = shape.centre + (step + 1) * shape.stride * (2 * side - 1), 1.0
+                if j < 0.0:
+                    break
+                c = _term(shape, theta, j)[1]
+            log_weight = theta * (j - shape.centre) - shape.nu * c
+            if (j > shape.centre + 2.0 if is_long else step > 1) and not log_weight > _NEGLIGIBLE:
                 break
-            log_weight, c = _term(shape, theta, j)
-            if step > 2 and not log_weight > _NEGLIGIBLE:
-                break
-            w, t = exp(log_weight) if step < _MOST_TERMS else np.nan, j - shape.mean
+            w, t = share * exp(log_weight), j - shape.mean
             rest, m10, m20 = rest + w, m10 + w * t, m20 + w * t * t
             if every:
                 tt, wc = t * t, w * c
@@ -130,7 +155,7 @@ def cumulants(mean: float, nu: float, y: float) -> Any:
 def _tails(shape: _Shape, theta: float, log_total: float, y: float) -> tuple[float, float]:
     """P(Y < y) and P(Y > y). The one that lies away from the mean is summed."""
     direction, outer = -1.0 if y <= shape.centre else 1.0, 0.0
-    for step in range(1, 100 * _MOST_TERMS):
+    for step in range(1, _MOST_TERMS):
         j = y + step * direction
         chance = exp(_term(shape, theta, j)[0] - log_total) if j >= 0.0 else 0.0
         outer += chance
@@ -144,7 +169,7 @@ def _tails(shape: _Shape, theta: float, log_total: float, y: float) -> tuple[flo
 def _draw(shape: _Shape, theta: float, log_total: float, left: float) -> float:
     """The count at which a uniform number is used up, taking the counts above and below the centre in turn."""
     left *= 1.0 - 1e-10
-    for step in range(2 * _MOST_TERMS):
+    for step in range(_MOST_TERMS):
         j = shape.centre + ((step + 1) // 2 if step % 2 else -(step // 2))
         if j >= 0.0:
             left -= exp(_term(shape, theta, j)[0] - log_total)
