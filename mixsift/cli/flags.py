@@ -46,7 +46,7 @@ def _either(name: str, help: str) -> Flag:
 
 _WEIGHTS = _value("--weights", "COLUMN", "precisions, binomial trials or frequencies, according to the family")
 _SEED = _value("--seed", "N", "the seed of pymc, of cv and of --stability (default: 0)", type=int)
-_FAMILIES = "such as gaussian, lognormal, binomial, 'binomial(probit)', ordinal, multinomial, poisson or negbin"
+_FAMILIES = "such as gaussian, gamma, beta, binomial, 'binomial(probit)', ordinal, multinomial, poisson or negbin"
 _RESPONSE = [
     _WEIGHTS,
     _value("--event", "LEVEL", "the event of a two-valued response (default: 1, TRUE or the second level)"),
@@ -58,7 +58,7 @@ MODEL = Group("model", [*FAMILY.flags, _either("--reml", "whether a gaussian mod
 MODELS = Group(
     "models",
     [
-        _list("--family", "A,B", f"{_FAMILIES}; 'binomial(*)', 'ordinal(*)' and count try several"),
+        _list("--family", "A,B", f"{_FAMILIES}; 'binomial(*)', 'ordinal(*)', count and continuous try several"),
         *_RESPONSE,
         _switch("--reml", "rank gaussian models by REML, which needs every fixed term kept"),
     ],

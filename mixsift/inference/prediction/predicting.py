@@ -16,6 +16,7 @@ from mixsift.inference.fitted import Fitted
 from mixsift.inference.prediction.bands import Request
 from mixsift.inference.prediction.grids import effect_grid
 from mixsift.inference.prediction.means import band, point
+from mixsift.inference.prediction.parts import seen_through
 from mixsift.model.matrix import GROUPS, NewRows, new_rows
 
 
@@ -28,6 +29,7 @@ def predict(
     interval: str | bool | None = None,
     level: float = 0.95,
     weights: Any = None,
+    part: str | None = None,
 ) -> pd.Series | pd.DataFrame:
     """The model's value for each row of `data`, or for the fitted rows. Incomplete rows get NaN.
 
@@ -39,11 +41,14 @@ def predict(
         interval: `confidence` for the mean, or `prediction` for a new measurement or count.
         level: The interval's coverage.
         weights: For a gaussian prediction interval, the new rows' precisions: a column or an array.
+        part: In place of the overall mean: `zi` or `hurdle` for the probability of their zeros, `mean` for the mean
+            apart from those zeros, or `disp` for sigma or the dispersion.
 
     Returns:
         A Series on the data's index, or a column for each category or logit. With `interval`, the
         columns `estimate`, `se`, `lower` and `upper`, and a row for each row and `category`.
     """
+    fit, scale = seen_through(fit, part, scale, interval)
     request = _request(fit, scale, groups, interval, level)
     rows = new_rows(fit.problem, fit.model, data, groups)
     if request.interval == "prediction" and fit.likelihood.weights_are_precisions:
@@ -66,6 +71,7 @@ def effect(
     groups: str = "typical",
     interval: str = "confidence",
     level: float = 0.95,
+    part: str | None = None,
 ) -> pd.DataFrame:
     """The fitted curve over one predictor, with its band. `attrs["held"]` has the other predictors' values.
 
@@ -78,7 +84,9 @@ def effect(
         groups: As in `predict`. `conditional` needs the group in `at`.
         interval: As in `predict`.
         level: As in `predict`.
+        part: As in `predict`.
     """
+    fit, scale = seen_through(fit, part, scale, interval)
     request = _request(fit, scale, groups, interval or "confidence", level)
     if request.interval == "prediction" and fit.likelihood.precisions is not None:
         raise MixsiftError("The fit has weights, so a prediction interval needs them too: use predict(weights=).")
