@@ -93,3 +93,10 @@ def test_the_command_line_writes_the_same_table(fit, tmp_path, monkeypatch):
     assert len(texts) == 1
     assert r"\[7.44, 13.50\]" in texts.pop()
     assert (tmp_path / "e.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_repeated_measures_show_each_visits_sd():
+    fit = ms.fit('Reaction ~ Days + repeated(Days | Subject, "arh1")', SLEEP[SLEEP.Days < 4])
+    numbers, covariance = ms.table(fit).numbers.query("section == 'Variation'"), fit.residual_cov.to_numpy()
+    sds = np.sqrt(np.diag(covariance))
+    np.testing.assert_allclose(numbers["estimate"], [*sds, covariance[0, 1] / sds[0] / sds[1]])

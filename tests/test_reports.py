@@ -111,7 +111,7 @@ def test_the_report_is_complete_and_self_contained(ranking, data, tmp_path):
         assert expected in page.text
     pictures = [link.removeprefix("data:image/svg+xml;base64,") for link in page.links if not link.startswith("#")]
     texts = ["".join(ElementTree.fromstring(base64.b64decode(each, validate=True)).itertext()) for each in pictures]
-    assert len(texts) == 6
+    assert len(texts) == 7
     assert MATHS in texts[2]
     assert "学校 3 $_$" in texts[4]
     assert not pyplot.get_fignums()
@@ -162,7 +162,7 @@ def test_the_plots_draw_the_numbers_of_the_tables(ranking):
         best.plot("groups").axes[0].lines[1].get_xdata()[::-1], np.sort(best.ranef()["estimate"])
     )
     curve = best.plot("effects", variable="x").axes[0].lines[0]
-    np.testing.assert_allclose(curve.get_ydata(), best.effect("x", curve.get_xdata())["estimate"])
+    np.testing.assert_allclose(curve.get_ydata(), best.marginal_means("x", at={"x": curve.get_xdata()})["estimate"])
     np.testing.assert_allclose(best.plot("residuals").axes[0].lines[1].get_ydata(), best.residuals("quantile"))
 
 
@@ -242,3 +242,62 @@ def test_the_report_says_why_candidates_are_flagged(data, tmp_path):
     ranking = ms.select("noise ~ 1 + (1 | g)", data.assign(noise=np.resize([0.5, 1.5, 3], 180)))
     assert ranking.table["status"][1] == "singular"
     assert ranking.table["note"][1] in reported(ranking, tmp_path).text
+
+
+def test_the_report_opens_with_the_answer_in_a_readers_words(data, tmp_path):
+    ranking = ms.select("y ~ x + noise + (1 | g)", data, keep=["(1 | g)"], max_terms=1)
+    text = reported(ranking, tmp_path, include={"Means": ranking.best.marginal_means("x")}).text.partition(
+        "Best model"
+    )[2]
+    opening, _, rest = text.partition("Fullest model")
+    assert opening.startswith(ranking.best.formula)
+    for expected in (
+        f"{ranking.table['weight'][0]:.0%} of the weight",
+        f"{ranking.best.tidy()['estimate']['x']:.4g}",
+        "Means are",
+    ):
+        assert expected in opening
+    assert "174 observations from 15 groups defined by g" in rest
+    assert "Every candidate included (1 | g) and had at most 1 fixed term." in rest
+    assert not any(name in text for name in ("n_params", "n_models", "ml_se"))
+
+
+def test_an_interaction_is_drawn_as_one_with_the_marginal_means(data):
+    fit = ms.fit("y ~ yes*factor(w) + x + (1 | g)", data)
+    joint, alone = fit.plot("effects").axes
+    assert (joint.get_xlabel(), joint.get_legend().get_title().get_text(), alone.get_xlabel()) == ("w", "yes", "x")
+    assert {line.get_linestyle() for line in joint.lines} == {"-"}
+    drawn = np.concatenate([line.get_ydata() for line in joint.lines])
+    np.testing.assert_allclose(drawn, fit.marginal_means("w", by="yes")["estimate"])
+    panels = fit.plot("effects", variable="w", by=["yes", "x"]).axes
+    assert [each.get_title() for each in panels] == [
+        f"x = {round(each, 1):zg}" for each in data["x"].quantile([0.1, 0.5, 0.9], interpolation="nearest")
+    ]
+
+
+def test_many_groups_name_their_extremes():
+    rng = np.random.default_rng(0)
+    fit = ms.fit(
+        "y ~ 1 + (1 | g)", {"g": np.arange(600).repeat(3), "y": rng.normal(size=600).repeat(3) + rng.normal(size=1800)}
+    )
+    axes, best = fit.plot("groups").axes[0], fit.ranef().nlargest(3, "estimate")["level"]
+    assert axes.texts[0].get_text() == f"Highest: {', '.join(best)}"
+    np.testing.assert_allclose(axes.lines[1].get_ydata(), np.sort(fit.ranef()["estimate"]))
+
+
+@pytest.mark.parametrize("width", [50, 60, 70, 80])
+def test_text_keeps_names_whole_and_limits_together(width):
+    name = "treatmentPlacebo:visitWeek12"
+    table = pd.DataFrame(
+        1.2345, pd.Index([name], name="term"), ["estimate", "se", "df", "statistic", "p", "lower", "upper"]
+    )
+    lines = render([Section("T", [Table(table)])], width).splitlines()
+    assert any(name in line for line in lines)
+    assert all(("lower" in line) == ("upper" in line) for line in lines)
+
+
+def test_a_singular_fit_names_what_is_at_the_boundary(data):
+    flat = data.assign(y=np.resize([0.5, 1.5, 3], 180))
+    assert "the variance of (Intercept) is zero" in " ".join(ms.fit("y ~ 1 + (1 | g)", flat).summary().split())
+    wine = ms.fit("rating ~ temp*contact + (1 + temp | judge)", ms.example("wine"), "ordinal", backend="laplace")
+    assert "the correlation of (Intercept) with tempwarm is +1" in " ".join(wine.summary(checks=False).split())

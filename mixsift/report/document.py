@@ -34,4 +34,6 @@ def flat(frame: pd.DataFrame) -> pd.DataFrame:
 
 def section_of(title: str, frame: pd.DataFrame) -> Section:
     """A table under its name, above its notes."""
-    return Section(title[:1].upper() + title[1:], [Table(frame), *frame.attrs.get("notes", ())])
+    return Section(
+        title[:1].upper() + title[1:], [Table(frame), *filter(None, [" ".join(frame.attrs.get("notes", ()))])]
+    )

@@ -11,7 +11,8 @@ _HEADINGS = {
             *("term", "estimate", "statistic", "lower", "upper", "ratio", "formula", "family", "weight", "status"),
             *("note", "row", "group", "levels", "level", "effect", "variance", "correlations", "importance", "kind"),
             *("models", "contrast", "category", "logit", "column", "role", "values", "threshold", "step", "deviance"),
-            *("parameter", "candidates", "curve", "objective", "predictor", "check", "verdict", "stacking"),
+            *("observed", "expected", "meaning", "remedy", "measure", "visit", "about"),
+            *("parameter", "candidates", "curve", "objective", "predictor", "check", "result", "stacking"),
         )
     },
     "aicc": "AICc",

@@ -10,9 +10,10 @@ import pandas as pd
 from mixsift.errors import MixsiftError, unknown
 from mixsift.report import plots
 from mixsift.report.calls import Source, call
+from mixsift.report.cells import cell
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.result import Account, Plot, Result
-from mixsift.results import reproduction
+from mixsift.results import model_table, reproduction
 from mixsift.results.fit import Fit
 from mixsift.results.saving import models as saving
 from mixsift.results.saving.standins import Loader, backend_state
@@ -98,6 +99,10 @@ class Ladder(Result):
             ),
         ]
         shown = table.drop(columns=_NOT_SHOWN).assign(step=table["step"].str.removesuffix(" predictors"))
+        estimates = pd.DataFrame({str(at): _estimates(fit) for at, fit in enumerate(self._fits) if fit})
+        estimates = estimates.loc[list(dict.fromkeys(name for fit in self for name in fit.linear_names))].rename_axis(
+            "term"
+        )
         flagged = table[table["status"] != "ok"]
         key = (
             "deviance is -2 log-likelihood. Each step is tested against the one before, and the empty model against "
@@ -107,6 +112,9 @@ class Ladder(Result):
         return [
             Section("Model-building ladder", [Facts(facts)]),
             Section("Steps", [Table(shown.rename_axis("row")), key]),
+            Section(
+                "Coefficients", [Table(estimates, ()), "Standard errors are in parentheses. ms.table() gives more."]
+            ),
             Section("Models", [Facts([(str(at), formula) for at, formula in table["formula"].items()])]),
             Section(
                 "Conclusion",
@@ -114,8 +122,19 @@ class Ladder(Result):
             ),
         ]
 
+    def _answer(self, sections: Sequence[Section]) -> list[Section]:
+        return [each for each in sections if each.title == "Conclusion"]
+
+    def _report_sections(self) -> list[Section]:
+        return [
+            *(each for each in self.sections() if each.title != "Coefficients"),
+            *model_table.table(self, title="Estimates at each step").sections(),
+        ]
+
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"steps": self.table.rename_axis("row"), "levels": self.levels.to_frame()}
+        estimates = {step: fit.tidy() for step, fit in zip(self.table["step"], self._fits, strict=True) if fit}
+        found = {"steps": self.table.rename_axis("row"), "levels": self.levels.to_frame()}
+        return found | {"coefficients": pd.concat(estimates, names=["step"])}
 
     def __repr__(self) -> str:
         return f"<Ladder of {len(self)} steps to {self.problem.design.formula}, {self.family}>"
@@ -139,8 +158,9 @@ class Ladder(Result):
         problem, formula = self.problem, self.problem.design.formula
         sentences = [
             reproduction.rows_sentence(problem),
-            f"We built {formula}, in the {self.family} family, in steps: {reproduction.in_words(self.table['step'])}.",
-            f"The method of estimation was: {self.method}.",
+            f"We built {formula}, in the {reproduction.family_in_words(self.family)} family,",
+            f"in steps: {reproduction.in_words(self.table['step'])}.",
+            reproduction.method_sentence(self.method),
             "Each step was compared with the one before by a likelihood-ratio test, on the same rows.",
             self.conclusion,
             reproduction.software_sentence(self.versions()),
@@ -166,6 +186,12 @@ class Ladder(Result):
         ]
         shared = {"problem": saving.problem_state(self.problem), "backend": backend_state(self[0].backend)}
         return shared | {"method": self.method, "alpha": self.alpha, "table": self.table, "steps": steps}
+
+
+def _estimates(fit: Fit) -> pd.Series:
+    table = fit.tidy(thresholds=True)
+    texts = [f"{cell(row.estimate)} ({cell(row.se)})" if pd.notna(row.se) else "–" for row in table.itertuples()]
+    return pd.Series(texts, table.index, object).groupby(level=0).first()
 
 
 def restored_ladder(state: dict[str, Any], loader: Loader) -> Ladder:

@@ -1,6 +1,6 @@
 """What a report says of a problem: its rows, its methods in words, and the call that poses it again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -20,6 +20,19 @@ from mixsift.results.saving.standins import backend_state, recorded_calls
 from mixsift.storage.values import scalar
 
 _LEVELS_LISTED = 12
+_FAMILIES = {
+    "betabinomial": "beta-binomial",
+    "compois": "Conway-Maxwell-Poisson",
+    "gaussian": "Gaussian",
+    "genpoisson": "generalised Poisson",
+    "negbin": "negative binomial",
+    "negbin1": "negative binomial with linear variance",
+    "ordbeta": "ordered beta",
+    "ordinal": "cumulative ordinal",
+    "poisson": "Poisson",
+    "student": "Student's t",
+    "tweedie": "Tweedie",
+}
 _PRINCIPLES = {"ML": "maximum likelihood", "REML": "restricted maximum likelihood"}
 
 
@@ -103,11 +116,36 @@ def preamble(problem: Problem, formula: Formula | None = None) -> str:
 
 def rows_sentence(problem: Problem) -> str:
     design = problem.design
-    groups = [
-        f"{len(design.variables.group(each).levels):,} levels of {':'.join(each)}" for each in design.formula.groups
+    counts = {":".join(each): len(design.variables.group(each).levels) for each in design.formula.groups}
+    groups = in_words(f"{count:,} groups defined by {name}" for name, count in counts.items())
+    reason = "were incomplete" + " or had no weight" * (design.weights is not None or not design.missing)
+    dropped = f", after excluding {design.n_dropped:,} that {reason}" * bool(design.n_dropped)
+    weighted = f" (counted as {problem.sample_size:,.0f} by their weights)" * (problem.sample_size != design.n)
+    return f"We analysed {design.n:,} observations{weighted}{f' from {groups}' * bool(groups)}{dropped}."
+
+
+def shape_sentence(options: Mapping[str, Any]) -> str:
+    """The options that shaped a space of candidates, in words."""
+    rules = [
+        *[f"included {in_words(options.get('keep', ()))}"] * bool(options.get("keep")),
+        *[f"had at most {options.get('max_terms')} fixed term" + "s" * (options.get("max_terms") != 1)]
+        * ("max_terms" in options),
+        *(f"had at most one of {in_words(each)}" for each in options.get("exclusive", ())),
+        *(f"had all or none of {in_words(each)}" for each in options.get("together", ())),
     ]
-    dropped = f", after dropping {design.n_dropped:,} that were incomplete or had no weight" * bool(design.n_dropped)
-    return f"We analysed {design.n:,} rows{f' in {in_words(groups)}' * bool(groups)}{dropped}."
+    freedoms = {
+        ("marginality", False): "Interactions and slopes were also tried without their lower-order terms.",
+        ("correlations", "both"): "Random effects were tried with and without their correlations.",
+        ("intercepts", "both"): "Random slopes were tried with and without their random intercept.",
+    }
+    sentences = [f"Every candidate {in_words(rules)}."] * bool(rules)
+    return " ".join(sentences + [text for (name, value), text in freedoms.items() if options.get(name) == value])
+
+
+def family_in_words(name: str) -> str:
+    """`negbin(log)` as `negative binomial (log link)`."""
+    family, _, link = name.removesuffix(")").partition("(")
+    return _FAMILIES.get(family, family) + f" ({link} link)" * bool(link)
 
 
 def method_sentence(method: str) -> str:

@@ -1,5 +1,6 @@
 """What one model contributes to a table of several."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,8 +13,11 @@ from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import prefixed
 from mixsift.formulas.variables import columns_used
 from mixsift.inference.fitted import tests_are_refitted
+from mixsift.inference.hypotheses.selective import search_notes
 from mixsift.inference.hypotheses.wald import rule
+from mixsift.results.boundaries import boundaries
 from mixsift.results.fit import Fit
+from mixsift.results.reproduction import family_in_words
 
 FIXED, RANDOM, SIZES, QUALITY = "Fixed effects", "Variation", "Sample", "Model fit"
 _SUB_MODELS = {
@@ -81,22 +85,21 @@ def of_fit(fit: Fit, label: Labeller, ratios: bool | None, level: float, varianc
     for group in fit.model.formula.groups:
         name, count = ":".join(group), len(fit.problem.design.variables.group(group).levels)
         entries.append(Entry(SIZES, f"groups {name}", f"Groups: {label(name)}", count, kind="count"))
-    notes = [
-        f"The family is {fit.family}"
-        + f" ({fit.likelihood.description.rstrip('.')})" * bool(fit.likelihood.description)
-        + "."
-    ]
+    detail = fit.likelihood.description.rstrip(".")
+    notes = [f"The family is {family_in_words(fit.family)}" + f"; {detail}" * bool(detail) + "."]
     if fit.posterior:
         entries += _scores(fit, label, {"loo": "LOO", "waic": "WAIC"})
         notes.append("Estimates are posterior means, with central credible intervals.")
     else:
         entries += _criteria(fit, label)
         notes.append(f"Intervals and p-values are from {rule(fit, 'auto').description}.")
-        if tests_are_refitted(fit) and fit.model.formula.bars:
+        if tests_are_refitted(fit) and (fit.model.formula.bars or fit.model.formula.of_residuals):
             notes.append("Coefficients are by REML; the variation and criteria are by ML.")
         elif fit.reml:
             notes.append("Fitted by REML, whose criteria compare only models with the same fixed effects.")
-    return Contribution(entries, ratio.capitalize() or "Estimate", [*notes, *fit._cautions()])
+    return Contribution(
+        entries, ratio.capitalize() or "Estimate", [*notes, *search_notes(fit), *fit._cautions(), *boundaries(fit)]
+    )
 
 
 def of_curve(fit: Any, label: Labeller, level: float, variances: bool) -> Contribution:
@@ -164,10 +167,36 @@ def _variation(fit: Fit, label: Labeller, variances: bool) -> Iterator[Entry]:
                 yield _spread(each.name, what, value, label, variances)
             else:
                 yield Entry(RANDOM, each.name, label(each.name, f"Correlation: {what}"), value, kind="share")
-        elif each.name == "sigma":
-            yield _residual(value, label, variances)
-        else:
+        elif each.name != "sigma":
             yield Entry(RANDOM, each.name, label(each.name, each.name[:1].upper() + each.name[1:]), value)
+        elif fit.residual_cov is None:
+            yield _residual(value, label, variances)
+    if fit.range is not None:
+        yield Entry(RANDOM, "range", label("range", "Range of the residuals' correlation"), fit.range)
+    if fit.residual_cov is not None:
+        yield from _visits(fit.residual_cov, label, variances)
+
+
+def _visits(covariance: pd.DataFrame, label: Labeller, variances: bool) -> Iterator[Entry]:
+    """The residual SD at each visit and its correlation with the next; one row for either if all are equal."""
+    visit, names, sds = (
+        label(str(covariance.index.name)),
+        list(map(str, covariance.index)),
+        np.sqrt(np.diag(covariance)),
+    )
+    if np.allclose(sds, sds[0], rtol=1e-9, atol=0):
+        yield _residual(sds[0], label, variances)
+    else:
+        for name, sd in zip(names, sds, strict=True):
+            yield _spread(f"sigma({name})", f"residual, {visit} {label(name)}", sd, label, variances)
+    adjacent = np.diag(covariance, 1) / sds[1:] / sds[:-1]
+    pairs = [f"{visit} {label(first)} with {label(second)}" for first, second in itertools.pairwise(names)]
+    if np.allclose(adjacent, adjacent[:1], rtol=1e-9, atol=0):
+        pairs, adjacent = [f"{visit} with the next"], adjacent[:1]
+    for pair, value in zip(pairs, adjacent, strict=False):
+        yield Entry(
+            RANDOM, f"cor({pair})", label(f"cor({pair})", f"Correlation: residual, {pair}"), value, kind="share"
+        )
 
 
 def _shares(fit: Fit, label: Labeller) -> Iterator[Entry]:

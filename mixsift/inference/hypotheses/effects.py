@@ -19,7 +19,7 @@ from mixsift.inference.hypotheses.pairs import comparisons
 from mixsift.inference.hypotheses.quantities import summed, tests_of
 from mixsift.inference.hypotheses.reference_grid import ReferenceGrid
 from mixsift.inference.hypotheses.selective import family_wise, search_notes
-from mixsift.inference.hypotheses.wald import covariance_of, tidy, wald, without_tests
+from mixsift.inference.hypotheses.wald import covariance_of, rule, tidy, wald, without_tests
 from mixsift.inference.prediction.bands import Request
 from mixsift.inference.prediction.draws import is_linear
 from mixsift.inference.prediction.means import band
@@ -91,7 +91,7 @@ def marginal_means(
         average: `link` averages the linear predictor; `response` averages the means or probabilities, as emmeans
             does for a nominal or ordinal outcome.
     """
-    grid, inverse = _grid(fit, [*listed(by), *listed(factors)], at, scale, weights, average), _inverse(fit)
+    grid, inverse = _grid(fit, [*listed(by), *listed(factors)], at, scale, weights, average), response_inverse(fit)
     family, cells = fit.likelihood, grid.cells()
     if scale == "link":
         table = _on_link(fit, grid.codings[0], *grid.averages(grid.codings[0]), level, df)
@@ -112,7 +112,7 @@ def marginal_means(
     sentences, facts = grid.described("" if scale == "link" or _is_linear(fit) else average)
     table = without_tests(fit, table[["estimate", "se", "df", "lower", "upper"]])
     table = pd.concat([by_output(fit, cells, scale), table], axis=1)
-    notes = [f"Means are {quantity}.", *sentences, *search_notes(fit)]
+    notes = [f"Means are {quantity}.", *sentences, *notes_on_tests(fit, df)]
     return noted(table, *notes, scale=scale, title="marginal means", **facts)
 
 
@@ -186,11 +186,20 @@ def contrast(
     if scale == "link":
         unit = f"on the scale of {_link_scale(fit)}"
     else:
-        unit = "in probability" if fit.likelihood.gives_probabilities else f"in the units of {_inverse(fit).name}"
+        unit = (
+            "in probability" if fit.likelihood.gives_probabilities else f"in the units of {response_inverse(fit).name}"
+        )
     meaning = f"Differences{' of differences' * bool(across)} are {unit}"
     meaning += f", and ratio is the {f'ratio of {ratio}s' if across else ratio}." if ratio else "."
-    notes = [meaning, *sentences, ADJUSTMENTS[adjust], *search_notes(fit)]
+    notes = [meaning, *sentences, *notes_on_tests(fit, df), ADJUSTMENTS[adjust]]
     return noted(without_tests(fit, table), *notes, scale=scale, title="contrasts", **facts)
+
+
+def notes_on_tests(fit: Fitted, df: str) -> list[str]:
+    """Where a table's intervals come from."""
+    if fit.posterior:
+        return ["Estimates are posterior means, with central credible intervals."]
+    return [f"Intervals are those of {rule(fit, df).description}.", *search_notes(fit)]
 
 
 def _grid(
@@ -207,7 +216,7 @@ def _grid(
 
 def _is_linear(fit: Fitted) -> bool:
     """Whether the mean, in the units of the data, is the linear predictor."""
-    return is_linear(fit.likelihood, Request()) and not _inverse(fit).steps
+    return is_linear(fit.likelihood, Request()) and not response_inverse(fit).steps
 
 
 def _differences_on_link(
@@ -229,7 +238,7 @@ def _on_response(
         shares = averaging if shares is None else shares @ averaging
     else:
         matrix, estimable = grid.matrix()
-    found = summed(fit, matrix, shares, Request("response", "typical", inverse=_inverse(fit).undo))
+    found = summed(fit, matrix, shares, Request("response", "typical", inverse=response_inverse(fit).undo))
     table = tests_of(fit, found, level, df)
     table.loc[np.resize(abs(shares) @ ~estimable > 0, len(table))] = np.nan
     return table, found.gradient
@@ -249,10 +258,11 @@ def _within_support(fit: Fitted, table: pd.DataFrame) -> pd.DataFrame:
 
 def _link_scale(fit: Fitted) -> str:
     family = fit.likelihood
-    return fit.model.formula.response if family.mean_link.support is ALL_NUMBERS else f"the {family.link} link"
+    name = fit.model.formula.response if family.mean_link.support is ALL_NUMBERS else f"the {family.link} link"
+    return name + "".join(f", apart from {part}()" for part in family.parts if part in ("zi", "hurdle"))
 
 
-def _inverse(fit: Fitted) -> Inverse:
+def response_inverse(fit: Fitted) -> Inverse:
     """What takes a mean of the response, as the formula has it, to the units of the data."""
     if fit.likelihood.discrete:
         return Inverse(fit.model.formula.response)

@@ -12,10 +12,9 @@ from mixsift.errors import MixsiftError, unknown
 from mixsift.formulas.expressions import averaged_within
 from mixsift.formulas.variables import columns_used
 from mixsift.inference.fitted import Fitted, tested
-from mixsift.inference.hypotheses.effects import Names, by_output, listed
+from mixsift.inference.hypotheses.effects import Names, by_output, listed, notes_on_tests
 from mixsift.inference.hypotheses.quantities import Quantities, summed, tests_of
 from mixsift.inference.hypotheses.reference_grid import ReferenceGrid
-from mixsift.inference.hypotheses.selective import search_notes
 from mixsift.inference.hypotheses.wald import without_tests
 from mixsift.inference.prediction.bands import Request
 from mixsift.model.matrix import new_rows
@@ -80,7 +79,7 @@ def marginal_effects(
     notes = [f"Effects are changes in the {unit}, averaged over the fitted rows."]
     if fit.model.formula.bars:
         notes.append("Random effects are " + ("averaged over." if groups == "population" else "zero."))
-    return noted(table, *notes, *search_notes(fit), title="average marginal effects")
+    return noted(table, *notes, *notes_on_tests(fit, df), title="average marginal effects")
 
 
 def _subgroups(frame: pd.DataFrame, by: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray]:

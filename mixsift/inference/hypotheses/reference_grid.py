@@ -19,7 +19,7 @@ from mixsift.inference.fitted import Fitted
 from mixsift.inference.hypotheses.coding import Coding
 from mixsift.model.matrix import ModelMatrix
 
-_MOST_CELLS, _MOST_ROWS = 2_000, 200_000
+MOST_CELLS, _MOST_ROWS = 2_000, 200_000
 
 
 class ReferenceGrid:
@@ -104,8 +104,8 @@ class ReferenceGrid:
         """Each combination of the shown columns; the last varies fastest."""
         shown = [[each.codes[name] for name in self.shown if name in each.codes] for each in self._clusters()]
         count = math.prod(np.unique(each, axis=1).shape[1] for each in shown if each)
-        if count > _MOST_CELLS:
-            raise MixsiftError(f"That gives {count:,} combinations; the limit is {_MOST_CELLS:,}.")
+        if count > MOST_CELLS:
+            raise MixsiftError(f"That gives {count:,} combinations; the limit is {MOST_CELLS:,}.")
         grid, cell = self._grid([])
         rows = self._rows(grid)[self.shown].iloc[np.unique(cell, return_index=True)[1]].reset_index(drop=True)
         for name in self._levels.keys() & self.shown - self.given.keys():

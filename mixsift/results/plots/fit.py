@@ -17,6 +17,8 @@ from mixsift.report.result import Plot
 from mixsift.results.plots.effects import MOST_PANELS, effects, predictor_columns
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -30,7 +32,9 @@ def plots_of(fit: Fitted) -> dict[str, Plot]:
     if len(fit.coef):
         found["coefficients"] = Plot("Coefficients with 95% intervals, on the scale of the link.", partial(forest, fit))
     if predictor_columns(fit):
-        found["effects"] = Plot("Predictions over each predictor in turn.", partial(effects, fit))
+        found["effects"] = Plot(
+            "Marginal means over each predictor, with those that it interacts with.", partial(effects, fit)
+        )
     if fit.model.formula.bars:
         found["groups"] = Plot("Each group's estimated effects, in order.", partial(caterpillar, fit))
     caption = (
@@ -68,19 +72,33 @@ def caterpillar(fit: Fitted, figure: Figure, group: str | None = None, level: fl
     orders: dict[str, np.ndarray] = {}
     for axes, ((name, term, _), part) in zip(plots.panels(figure, len(shown), (3.5, height)), shown, strict=True):
         order = np.argsort(-part["estimate"].to_numpy(), kind="stable")
-        is_named = len(part) <= _NAMED_GROUPS
-        part = part.iloc[orders.setdefault(name, order) if is_named else order]
-        part = part.iloc[np.linspace(0, len(part) - 1, min(len(part), _MOST_GROUPS)).round().astype(int)]
+        if len(part) > _NAMED_GROUPS:
+            _many_groups(axes, part.iloc[order[::-1]], multiplier)
+            plots.titles(axes, f"{len(part):,} levels of {name}, by rank", term)
+            continue
+        part = part.iloc[orders.setdefault(name, order)]
         half = multiplier * part["sd"]
         plots.intervals(axes, part["estimate"], part["estimate"] - half, part["estimate"] + half)
-        if is_named:
-            plots.name_rows(axes, list(part["level"]), 24, 1)
-            axes.tick_params(axis="y", labelsize="small")
-        else:
-            axes.set(yticks=[], ylim=(1.02 * len(part), -0.02 * len(part)))
-        plots.titles(axes, term, name if is_named else f"{len(order):,} levels of {name}")
+        plots.name_rows(axes, list(part["level"]), 24, 1)
+        axes.tick_params(axis="y", labelsize="small")
+        plots.titles(axes, term, name)
     spread = f"Intervals are ±{multiplier:.2f} SDs of each effect, given the data."
+    spread += " Those in orange exclude zero." * (len(named) < len(shown))
     plots.footnote(figure, spread + f" These are {len(shown)} of {len(parts)} effects." * (len(parts) > len(shown)))
+
+
+def _many_groups(axes: Axes, ordered: pd.DataFrame, multiplier: float) -> None:
+    """Ranks along the bottom, with the few lowest and highest groups named."""
+    ranks = np.linspace(0, len(ordered) - 1, min(len(ordered), _MOST_GROUPS)).round().astype(int)
+    estimate, half = ordered["estimate"].to_numpy()[ranks], multiplier * ordered["sd"].to_numpy()[ranks]
+    colours, width = np.where(np.abs(estimate) > half, "#e8914f", "#a9c6df"), max(min(150 / len(ranks), 1.2), 0.25)
+    axes.vlines(ranks + 1, estimate - half, estimate + half, colours.tolist(), linewidth=width, rasterized=True)
+    axes.axhline(0, color=plots.GREY, linewidth=0.8, linestyle="--")
+    axes.plot(ranks + 1, estimate, color="C0", linewidth=1.4)
+    axes.margins(y=0.12)
+    lowest, highest = (", ".join(plots.labels(list(each["level"][:3]), 12, 1)) for each in (ordered, ordered[::-1]))
+    axes.text(0.03, 1, f"Highest: {highest}", transform=axes.transAxes, fontsize="small", va="top")
+    axes.text(0.99, 0.02, f"Lowest: {lowest}", transform=axes.transAxes, fontsize="small", ha="right")
 
 
 def residuals(fit: Fitted, figure: Figure, seed: int = 0) -> None:
