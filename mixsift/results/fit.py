@@ -1,5 +1,6 @@
 """A fitted model as users hold it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from mixsift.report.calls import Source, call
 from mixsift.report.document import Section
 from mixsift.report.result import Account, Plot, Result, tables_in
 from mixsift.report.text import Summary
-from mixsift.results import fit_sections, reproduction
+from mixsift.results import answers, fit_sections, reproduction
 from mixsift.results.checks import check, checks_plot, with_all_checks
 from mixsift.results.plots.fit import plots_of
 from mixsift.results.saving import contests
@@ -72,6 +73,9 @@ class Fit(Fitted, Result):
     def _plots(self) -> dict[str, Plot]:
         return plots_of(self) | {"checks": checks_plot(self)}
 
+    def _answer(self, sections: Sequence[Section]) -> list[Section]:
+        return [answers.of_fit(self, sections)]
+
     def _report_sections(self) -> list[Section]:
         return with_all_checks(self, self.sections())
 
@@ -104,6 +108,8 @@ class Fit(Fitted, Result):
         )
         if tests_are_refitted(self):
             source += "\n# The tests are those of result.refit(reml=True)."
+        if self.df_rule != "auto":
+            source += f"\n# The tests take df={self.df_rule!r}."
         if self.search:
             source += "\n# That call gives plain tests. Those shown allow for the search, and come from its `best`."
         data = [reproduction.data_section(problem)]
@@ -112,7 +118,8 @@ class Fit(Fitted, Result):
         )
 
     def _in_words(self) -> str:
-        return f"{self.formula}, in the {self.family} family{reproduction.aside(self.likelihood.description)}"
+        family, detail = reproduction.family_in_words(self.family), self.likelihood.description.rstrip(".")
+        return f"{self.formula}, in the {family} family" + f", where {detail}" * bool(detail)
 
     def _tests_sentence(self) -> str:
         if self.posterior:

@@ -12,6 +12,7 @@ from mixsift.inference.hypotheses.selective import search_notes
 from mixsift.inference.hypotheses.wald import anova, rule, tidy
 from mixsift.inference.multilevel.summaries import has_groups, icc, r2
 from mixsift.report.document import Facts, Section, Table
+from mixsift.results.boundaries import boundaries
 from mixsift.results.checks import failed_section
 
 _MOST_CORRELATIONS = 12
@@ -131,6 +132,7 @@ def _random_section(fit: Fitted) -> Section:
     found = [*((name, value) for name, value in facts.items() if value is not None), *_variance_facts(fit)]
     if found:
         parts.append(Facts(found))
+    parts += boundaries(fit)
     if parts and tests_are_refitted(fit):
         parts.append("These are the ML estimates.")
     return Section("Random effects" if fit.model.formula.bars else "Variation", parts)

@@ -39,7 +39,7 @@ def effect_grid(
     factors = columns_used(filter(_MAKES_A_FACTOR.search, read), frame) + group_names + list(made_factors(read))
     discrete = {name for name in names + group_names if name in factors or not _is_numeric(frame[name])}
     if given is None:
-        given = distinct_values(frame[variable]) if variable in discrete else _span(frame[variable], points)
+        given = distinct_values(frame[variable]) if variable in discrete else span(frame[variable], points)
     chosen = {name: list(each) if pd.api.types.is_list_like(each) else [each] for name, each in at.items()}
     chosen[variable] = list(given) if pd.api.types.is_list_like(given) else [given]
     if np.prod([len(each) for each in chosen.values()], dtype=float) > _MOST_ROWS:
@@ -72,7 +72,7 @@ def distinct_values(series: pd.Series) -> list[Any]:
     return series.iloc[np.unique(labels(series).codes, return_index=True)[1]].tolist()
 
 
-def _span(series: pd.Series, points: int) -> np.ndarray:
+def span(series: pd.Series, points: int) -> np.ndarray:
     if is_dates(series):
         stamps = pd.DatetimeIndex(series)
         return np.asarray(pd.date_range(stamps.min(), stamps.max(), points), object)
