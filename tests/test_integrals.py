@@ -71,9 +71,10 @@ def test_gradients_are_those_of_the_objective(formula, family, points):
 
 def test_a_crossed_search_is_corrected_and_its_rows_are_their_lone_fits(tmp_path):
     data = people()
-    ranking = ms.select("y ~ x + (1 | person) + (1 | item)", data, n_jobs=1)
+    ranking = ms.select("y ~ x + (1 | person) + (1 | item)", data, "binomial(logit)", n_jobs=1)
     assert "propagation" in ranking.best.method
+    backend = ms.Quadrature(ranking.best.estimate.points)
     for formula, loglik in zip(ranking.table.formula, ranking.table.loglik, strict=True):
-        assert ms.fit(formula, data, backend="propagation").loglik == pytest.approx(loglik, abs=1e-4)
+        assert ms.fit(formula, data, backend=backend).loglik == pytest.approx(loglik, abs=1e-4)
     ranking.best.save(tmp_path / "fit")
     assert ms.load(tmp_path / "fit").confint().equals(ranking.best.confint())

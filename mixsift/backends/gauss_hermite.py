@@ -13,3 +13,23 @@ def product_rule(points: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     logs = np.log(weights / weights.sum()) + 0.5 * nodes**2
     index = np.array(list(itertools.product(range(points), repeat=size)))
     return nodes[index], logs[index].sum(axis=1)
+
+
+@functools.lru_cache(8)
+def group_rule(points: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `product_rule`, but four points in many dimensions give way to a far smaller rule of the same degree, 7.
+
+    Its nodes lie on two spheres, towards a cube's faces, edges and corners. Up to 8 dimensions no weight is negative.
+    """
+    if points != 4 or not 4 <= size <= 8:
+        return product_rule(points, size)
+    from scipy.special import roots_genlaguerre
+
+    corners = np.array(list(itertools.product((-1.0, 0.0, 1.0), repeat=size)))
+    moved = np.count_nonzero(corners, axis=1)
+    shares = np.select([moved == 1, moved == 2, moved == size], [8 - size, 4, size**3 / 2**size])
+    directions = corners[shares > 0] / np.sqrt(moved[shares > 0, None])
+    halved_squares, by_radius = roots_genlaguerre(2, size / 2 - 1)
+    nodes = np.concatenate([np.sqrt(2 * each) * directions for each in halved_squares])
+    weights = np.outer(by_radius, shares[shares > 0]).ravel()
+    return nodes, np.log(weights / weights.sum()) + 0.5 * (nodes**2).sum(axis=1)

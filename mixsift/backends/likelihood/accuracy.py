@@ -1,6 +1,6 @@
 """Whether a finer integral would change a Laplace answer, and which one is then fine enough."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from mixsift import limits
 from mixsift.backends.likelihood.fitter import LikelihoodFitter
 from mixsift.backends.likelihood.optimiser import descend_from
 from mixsift.backends.likelihood.row_surface import RowSurface
+from mixsift.backends.likelihood.structure import Structure
 from mixsift.backends.likelihood.surface import Optimum
 from mixsift.errors import MixsiftError
 from mixsift.model.estimate import PROPAGATED
@@ -16,26 +17,35 @@ from mixsift.model.problem import Problem
 
 FEWEST_POINTS = 4
 """Three points have the same order of error as one: the first correction needs sixth moments."""
-_CHEAP_DIMENSIONS, _MOST_PROBE_DIMENSIONS = 3, 6
-_AFFORDABLE_NODES = 1400
-"""A larger grid costs over ten times what expectation propagation does."""
+_CHEAP_DIMENSIONS, _MOST_DIMENSIONS, _MOST_NESTED_DIMENSIONS = 3, 8, 5
+_AFFORDABLE_NODES, _BEARABLE_NODES = 1000, 20_000
+"""The largest grids that are used to settle -2LL, and to bring it within `_DEVIANCE_SPREAD`."""
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 41, 61, 81, 101)
 _COEFFICIENT_ERRORS, _SD_SHARE, _SD_AMOUNT, _DEVIANCE_SPREAD = 0.1, 0.05, 0.02, 0.5
 _SETTLED_DEVIANCE, _PROBE_PRECISION = 0.04, 1e-3
 
 
-def dimensions(problem: Problem) -> int:
-    """The most random effects that a group has in any model."""
-    return max(map(problem.n_effects, problem.widest))
+def _structures(laplace: LikelihoodFitter) -> list[Structure]:
+    return [laplace.bench.structure(laplace.problem.blocks(each)) for each in laplace.problem.widest]
+
+
+def dimensions(laplace: LikelihoodFitter) -> int:
+    """Of the largest grid that any model needs."""
+    return max(each.dimensions for each in _structures(laplace))
 
 
 def most_points(size: int) -> int:
     return min(int(limits.QUADRATURE_NODES ** (1 / size) + 1e-9), limits.QUADRATURE_POINTS)
 
 
+def is_chain(laplace: LikelihoodFitter) -> bool:
+    return all(each.is_chain for each in _structures(laplace))
+
+
 def has_grid(laplace: LikelihoodFitter) -> bool:
-    """Whether the grouping factors are nested, so that quadrature can take them one at a time."""
-    return all(laplace.bench.structure(laplace.problem.blocks(each)).is_chain for each in laplace.problem.widest)
+    """Whether quadrature serves: the grouping factors are all nested, or all crossed."""
+    crossed = all(each.is_crossed for each in _structures(laplace))
+    return is_chain(laplace) or (crossed and can_propagate(laplace.problem))
 
 
 def can_propagate(problem: Problem) -> bool:
@@ -44,20 +54,25 @@ def can_propagate(problem: Problem) -> bool:
 
 def chosen_points(laplace: LikelihoodFitter, leaders: Sequence[Model]) -> int:
     """The integral, as `Estimate.points` names it, for a problem with these leading models."""
-    problem, size = laplace.problem, dimensions(laplace.problem)
-    gridded, propagates = size <= _MOST_PROBE_DIMENSIONS and has_grid(laplace), can_propagate(problem)
+    problem, size, chained = laplace.problem, dimensions(laplace), is_chain(laplace)
+    most = _MOST_DIMENSIONS if len(problem.design.formula.groups) == 1 else _MOST_NESTED_DIMENSIONS
+    gridded, propagates = size <= most and has_grid(laplace), can_propagate(problem)
     if not (gridded or propagates):
         return 1
-    by_grid = gridded and (size <= _CHEAP_DIMENSIONS or not propagates)
+    by_grid = gridded and chained and (size <= _CHEAP_DIMENSIONS or most == _MOST_DIMENSIONS or not propagates)
     if not _matters(laplace, leaders, FEWEST_POINTS if by_grid else PROPAGATED):
         return 1
-    models, points = list(dict.fromkeys([*problem.widest, *leaders[:1]])), 1
-    if gridded:
-        plain = size < _CHEAP_DIMENSIONS and len(problem.design.formula.groups) == 1
-        points, settled = enough_points(laplace, models, limits.QUADRATURE_NODES if plain else _AFFORDABLE_NODES)
-        if settled or plain or not propagates:
-            return points
-    return PROPAGATED if _propagation_works(laplace, models) else points
+    models = list(dict.fromkeys([*problem.widest, *leaders[:1]]))
+    if not (gridded and chained) and not _propagation_works(laplace, models):
+        return 1
+    if not gridded:
+        return PROPAGATED
+    points, error = enough_points(laplace, models, _AFFORDABLE_NODES)
+    if error(points) < _DEVIANCE_SPREAD:
+        return points
+    if propagates and error(PROPAGATED) < _DEVIANCE_SPREAD and _propagation_works(laplace, models):
+        return PROPAGATED
+    return max(points, enough_points(laplace, models, _BEARABLE_NODES, _DEVIANCE_SPREAD)[0])
 
 
 def _propagation_works(laplace: LikelihoodFitter, models: Sequence[Model]) -> bool:
@@ -71,6 +86,7 @@ def _propagation_works(laplace: LikelihoodFitter, models: Sequence[Model]) -> bo
 
 def _matters(laplace: LikelihoodFitter, leaders: Sequence[Model], points: int) -> bool:
     """Take one Newton step on the finer objective from each Laplace optimum, and see what moves."""
+    share = _SD_SHARE / 2 if points == PROPAGATED else _SD_SHARE  # It sees only part of Laplace's error.
     errors = {model: 0.0 for model in leaders if not model.formula.bars}
     for surface, optimum in _optima(laplace, dict.fromkeys([*laplace.problem.widest, *leaders])):
         free, alone = surface.free, points > 1 and len(surface.structure.factor_of) == 1
@@ -82,7 +98,7 @@ def _matters(laplace: LikelihoodFitter, leaders: Sequence[Model], points: int) -
         before, after = surface.estimate(optimum), surface.estimate(optimum._replace(x=optimum.x + step))
         moves = np.abs(after.coef - before.coef) / np.sqrt(np.diag(before.vcov))[: len(before.coef)]
         old, new = (np.concatenate([np.linalg.norm(each, axis=1) for each in fit.factors]) for fit in (before, after))
-        if (moves > _COEFFICIENT_ERRORS).any() or (np.abs(new - old) > np.maximum(_SD_SHARE * old, _SD_AMOUNT)).any():
+        if (moves > _COEFFICIENT_ERRORS).any() or (np.abs(new - old) > np.maximum(share * old, _SD_AMOUNT)).any():
             return True
         if surface.model in leaders:
             errors[surface.model] = 2 * (optimum.value - value - 0.5 * gradient @ step)
@@ -90,30 +106,43 @@ def _matters(laplace: LikelihoodFitter, leaders: Sequence[Model], points: int) -
 
 
 def enough_points(
-    laplace: LikelihoodFitter, models: Sequence[Model], nodes: int = limits.QUADRATURE_NODES
-) -> tuple[int, bool]:
-    """The fewest points on the ladder at which the next rungs would hardly move any model's -2LL, and True.
+    laplace: LikelihoodFitter,
+    models: Sequence[Model],
+    nodes: int = limits.QUADRATURE_NODES,
+    tolerance: float = _SETTLED_DEVIANCE,
+) -> tuple[int, Callable[[int], float]]:
+    """The fewest points on the ladder at which the next rungs move no model's -2LL by `tolerance`, within `nodes`.
 
-    If no grid of at most `nodes` is that fine: the finest, and False.
+    With it comes the largest error of any integral on the models that need more. A model whose variance runs away
+    has no say, as no number of points would settle it.
     """
-    size = dimensions(laplace.problem)
-    ladder = [points for points in _LADDER if points <= most_points(size)]
-    rung, affordable = 0, sum(points**size <= nodes for points in ladder)
-    if not affordable:
-        return min(FEWEST_POINTS, most_points(size)), False
+    size = dimensions(laplace)
+    ladder = [FEWEST_POINTS] * (size > _CHEAP_DIMENSIONS) + [each for each in _LADDER if each <= most_points(size)]
+    rung, last, unsettled = 0, max(sum(points**size <= nodes for points in ladder) - 1, 0), []
+    if len(ladder) < 2:
+        return min(ladder[0], most_points(size)), lambda _: 0.0
     for surface, optimum in _optima(laplace, models):
-        x, ahead = optimum.x, 2 if len(surface.structure.factor_of) < _CHEAP_DIMENSIONS else 1
-        while rung < len(ladder) - 1:
-            x, value, _ = descend_from(surface.with_points(ladder[rung]), x, optimum.hessian, surface.free, 1e-3)
-            finer = (
-                surface.with_points(points).evaluate([x], 1e-9)[0][0] for points in ladder[rung + 1 : rung + 1 + ahead]
-            )
-            if all(2 * abs(other - value) < _SETTLED_DEVIANCE for other in finer):
+        x, ahead = optimum.x, 2 if surface.structure.dimensions < _CHEAP_DIMENSIONS else 1
+        for tried in range(min(rung, len(ladder) - 2), min(last + 1, len(ladder) - 1)):
+            x, value, _ = descend_from(surface.with_points(ladder[tried]), x, optimum.hessian, surface.free, 1e-3)
+            if not value < np.inf or surface.runs_away(x):
                 break
-            if rung + 1 == affordable:
-                return ladder[rung], False
-            rung += 1
-    return ladder[rung], rung < len(ladder) - 1
+            finer = (_value(surface, x, points) for points in ladder[tried + 1 : tried + 1 + ahead])
+            if all(2 * abs(other - value) < tolerance for other in finer):
+                rung = max(rung, tried)
+                break
+        else:
+            rung = last
+            unsettled.append((surface, x, _value(surface, x, ladder[tried + 1])))
+
+    def error(points: int) -> float:
+        return max((2 * abs(_value(surface, x, points) - best) for surface, x, best in unsettled), default=0.0)
+
+    return ladder[rung], error
+
+
+def _value(surface: RowSurface, x: np.ndarray, points: int) -> float:
+    return float(surface.with_points(points).evaluate([x], 1e-7)[0][0])
 
 
 def _optima(

@@ -37,10 +37,11 @@ class Quadrature:
         laplace = LikelihoodFitter(Workbench(problem))
         if laplace.is_exact:
             return laplace
-        size = accuracy.dimensions(problem)
+        size = accuracy.dimensions(laplace)
         if not accuracy.has_grid(laplace):
             raise MixsiftError(
-                "Quadrature serves one grouping factor or nested ones, and this formula has crossed ones. "
+                "Quadrature serves grouping factors that are all nested, or all crossed with random effects in at most "
+                f"{limits.PROPAGATED_LOGITS} linear predictors. "
                 "Use backend='propagation', 'laplace' or 'pymc'."
             )
         points = int(self.points or accuracy.FEWEST_POINTS)

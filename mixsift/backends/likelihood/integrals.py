@@ -1,31 +1,76 @@
-"""The kernels that improve on Laplace's approximation, set up for one model."""
+"""Laplace's kernel and those that improve on it, set up for one model."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mixsift import limits
-from mixsift.backends.gauss_hermite import product_rule
+from mixsift.backends.gauss_hermite import group_rule, product_rule
+from mixsift.backends.likelihood.kernels.descent import objective_address
 from mixsift.backends.likelihood.kernels.effects import AT, PARTITION
+from mixsift.backends.likelihood.kernels.integrals.corrected import Corrected
 from mixsift.backends.likelihood.kernels.integrals.nested import Chain, Nested
 from mixsift.backends.likelihood.kernels.integrals.propagation import Propagation, Rules
-from mixsift.backends.likelihood.kernels.laplace import Laplace
+from mixsift.backends.likelihood.kernels.laplace import Data, Laplace, Work
 from mixsift.backends.likelihood.kernels.quadrature import Quadrature
 from mixsift.backends.likelihood.structure import Structure
+from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.model.estimate import PROPAGATED
 
 _ROW_POINTS = (7, 10, 14, 20, 28, 40, 56, 80, 112, 160)
 _MOST_ROW_NODES = 1000
+_PROPAGATION_PASSES = 100
 
 
-def integrating(laplace: Laplace, structure: Structure, points: int) -> Any:
-    """The kernel for `points`, as `Estimate.points` counts them. It shares the scratch arrays of `laplace`."""
+def laplace_kernel(data: Data, structure: Structure, heights: Sequence[int]) -> Laplace:
+    """`heights` are those of the arrays of `Work`."""
+    rows, system = structure.workspace()
+    scratch = np.zeros((8, structure.vector_size)), np.zeros((3, structure.cross_size)), np.zeros(1, bool)
+    work = Work(*(np.empty((height, data.response.shape[1])) for height in heights))
+    return Laplace(data, work, rows, structure.effects, system, *scratch)
+
+
+def integrating(laplace: Laplace, bench: Workbench, structure: Structure, points: int, lead: int) -> Any:
+    """The kernel for `points`, as `Estimate.points` counts them, of an x with `lead` entries before θ.
+
+    It shares the scratch arrays of `laplace`.
+    """
     if points == 1 or not structure.n_factors:
         return laplace
     if points == PROPAGATED:
         return _propagation(laplace)
-    return (_quadrature if structure.n_factors == 1 else _nested)(laplace, structure, points)
+    if structure.is_chain:
+        return (_quadrature if structure.n_factors == 1 else _nested)(laplace, structure, points)
+    kernel: Any = _propagation(laplace)
+    for factor, group in enumerate(dict.fromkeys(block.group for block in structure.blocks)):
+        alone = bench.structure(tuple(block for block in structure.blocks if block.group == group))
+        own = laplace_kernel(laplace.data, alone, [len(each) for each in laplace.work])
+        terms = kernel, _quadrature(own, alone, points), _propagation(own)
+        places = np.flatnonzero(np.r_[[True] * lead, np.take(structure.factor_of, laplace.effects.theta_row) == factor])
+        kernel = Corrected(*terms, np.array([*map(objective_address, terms)]), places, np.empty((3, len(places))))
+    return kernel
+
+
+def passes(structure: Structure, points: int) -> int:
+    """Roughly how many times an evaluation goes through the rows."""
+    if points == 1 or not structure.n_factors:
+        return 3
+    if points == PROPAGATED:
+        return _PROPAGATION_PASSES
+    size = structure.dimensions
+    nodes = len(group_rule(points, size)[0]) if structure.n_factors == 1 else points**size
+    return int(nodes if structure.is_chain else nodes + 2 * _PROPAGATION_PASSES)
+
+
+def forget(kernel: Any) -> None:
+    """Make the next evaluation start from nothing."""
+    if hasattr(kernel, "warm"):
+        kernel.warm[0] = False
+    for part in kernel:
+        if isinstance(part, tuple):
+            forget(part)
 
 
 def _empty(*shapes: Any) -> list[np.ndarray]:
@@ -44,7 +89,7 @@ def _quadrature(laplace: Laplace, structure: Structure, points: int) -> Quadratu
     out = laplace.work.derivatives.shape
     shapes = out, (len(averaged), out[1]), (5, size * groups), (3, groups), (structure.n_entries, groups)
     scratch = _empty(*shapes, (2, size, size * groups))
-    return Quadrature(laplace, *product_rule(points, size), averaged, *scratch)
+    return Quadrature(laplace, *group_rule(points, size), averaged, *scratch)
 
 
 def _nested(laplace: Laplace, structure: Structure, points: int) -> Nested:

@@ -13,6 +13,8 @@ DIFFERENCE_STEP = 2e-5
 CONCAVE = -1e-4
 """A whitened eigenvalue below this is more than the error of differencing."""
 _ROUNDS = 25
+_MOST_STRAYS = 2
+"""Runs that may end with a variance still running away, before it is given up."""
 _FLAT = 1e-9
 """The least curvature, under a surface's metric, that a Hessian is given."""
 
@@ -81,7 +83,7 @@ def polish(surface: Surface, x: np.ndarray, guess: np.ndarray | None = None, fre
 
 
 def _polish(surface: Surface, x: np.ndarray, hessian: np.ndarray, free: np.ndarray) -> Optimum:
-    reached = np.inf
+    reached, strays = np.inf, 0
     for _ in range(_ROUNDS):
         value, gradient, hessian, downhill = curvature(surface, x, hessian, free)
         if not value < np.inf:
@@ -95,7 +97,10 @@ def _polish(surface: Surface, x: np.ndarray, hessian: np.ndarray, free: np.ndarr
                 return _snap(surface, Optimum(x, value, hessian, bool(fall < 1e-4)), free)
             x = lower
         reached = value
-        x, value, _ = descend_from(surface, x, hessian, free)
+        x, value, ended = descend_from(surface, x, hessian, free)
+        strays += not ended and surface.runs_away(x)
+        if strays == _MOST_STRAYS:
+            break
     return Optimum(x, value, hessian, False)
 
 

@@ -18,12 +18,14 @@ _ROUGHLY = 1e-5
 """The fall that may remain after a restart, which is polished only if it is promising."""
 SAME_PEAK = 1e-4
 """Optima closer than this in log-likelihood count as one."""
+_SAME_ROUGH_PEAK = 1e-2
 _RANDOM_STARTS, _MOST_DROPPED_COLUMNS = 12, 12
 
 
 def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | None = None) -> Optimum:
     """The best optimum from x, or from the surface's own start, and from other starts if it is in doubt."""
-    rank = functools.partial(rank_of, surface)
+    surface.require_hope()
+    rank, scout = functools.partial(rank_of, surface), surface.scout()
     best = _from_own_start(surface) if x is None else polish(surface, x, guess)
     if x is not None and rank(best)[0]:
         best = min(best, _from_own_start(surface), key=rank)
@@ -31,18 +33,35 @@ def minimise(surface: Surface, x: np.ndarray | None = None, guess: np.ndarray | 
         return best
     starts = _other_starts(surface, (surface.start() if rank(best)[0] else best.x)[None])[0]
     if surface.problem.design.n < FEW_ROWS:
-        starts = np.vstack([starts, *_nested_optima(surface, best.hessian)])
+        starts = np.vstack([starts, *_nested_optima(scout, best.hessian)])
+    if scout is not surface:
+        starts = _other_peaks(scout, best, starts)
     for start in starts:
         x, value, ended = descend_from(surface, start, best.hessian + surface.metric(start), surface.free, _ROUGHLY)
-        if rank(best)[0] or ((value < best.value - SAME_PEAK or not ended) and not surface.runs_away(x)):
+        if (rank(best)[0] or value < best.value - SAME_PEAK or not ended) and not surface.runs_away(x):
             best = min(best, polish(surface, x, best.hessian), key=rank)
     return best
+
+
+def _other_peaks(scout: Surface, best: Optimum, starts: np.ndarray) -> np.ndarray:
+    """One point on each peak of `scout` that `starts` lead to, apart from the peak that stands for `best`."""
+    seen, peaks = [descend_from(scout, best.x, best.hessian, scout.free, _ROUGHLY)[1]] * is_sound(scout, best), []
+    for start in starts:
+        x, value, _ = descend_from(scout, start, best.hessian + scout.metric(start), scout.free, _ROUGHLY)
+        is_new = value < np.inf and all(abs(value - each) > _SAME_ROUGH_PEAK for each in seen)
+        if is_new and not scout.runs_away(x):
+            seen.append(value)
+            peaks.append(x)
+    return np.array(peaks)
 
 
 def is_only_peak(
     surface: Surface, anchor: Optimum, active: np.ndarray, x: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
     """For each model, whose columns are a row of `active`, whether every restart leads back to its x."""
+    if (scout := surface.scout()) is not surface:
+        batch = _descend_roughly(scout, active, scout.free_for(active), x, anchor.hessian)
+        return is_only_peak(scout, anchor, active, batch.x, batch.outcome[:, 0])
     starts, alone = _other_starts(surface, x), np.ones(len(x), bool)
     for which in range(starts.shape[1]):
         if alone.any():

@@ -6,16 +6,17 @@ from typing import Any, Self
 import numpy as np
 
 from mixsift import limits
-from mixsift.backends.likelihood.integrals import integrating
+from mixsift.backends.likelihood import integrals
 from mixsift.backends.likelihood.kernels import laplace
 from mixsift.backends.likelihood.surface import Optimum, Surface
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.notes import EXACT_FIT, NOT_CONVERGED
 from mixsift.errors import MixsiftError
-from mixsift.model.estimate import PROPAGATED, Estimate
+from mixsift.model.estimate import Estimate
 from mixsift.model.predictor import Model
 
 _MANY_PARAMETERS = 40
+_CHEAP_PASSES = 50
 _RUNAWAY_SD = 12.0
 """On the scale of any link, effects this large put most groups' probabilities at 0 or 1."""
 
@@ -51,11 +52,12 @@ class RowSurface(Surface):
         data = laplace.Data(self.pool.rows, self.coefficients, offset, response, slots, curved, *kernels)
         heights = (channels, channels, family.n_derivatives, curved * (curved + 1) // 2, channels + 1)
         limits.require_memory(8 * (n * sum(heights) + 4 * structure.cross_size), f"A {family.name} model of {n:,} rows")
-        rows, system = structure.workspace()
-        scratch = np.zeros((8, structure.vector_size)), np.zeros((3, structure.cross_size)), np.zeros(1, bool)
-        work = laplace.Work(*(np.empty((height, n)) for height in heights))
-        self.laplace = laplace.Laplace(data, work, rows, structure.effects, system, *scratch)
-        self.kernel, self.points = integrating(self.laplace, structure, points), points
+        self.laplace = integrals.laplace_kernel(data, structure, heights)
+        self._integrate_by(points)
+
+    def _integrate_by(self, points: int) -> None:
+        self.points, self.passes = points, integrals.passes(self.structure, points)
+        self.kernel = integrals.integrating(self.laplace, self.bench, self.structure, points, self.n_beta + self.n_phi)
 
     @property
     def constant(self) -> float:
@@ -64,8 +66,11 @@ class RowSurface(Surface):
     def with_points(self, points: int) -> Self:
         """The same model by another integral, as `Estimate.points` names it. It shares our scratch arrays."""
         other = self.within(self.model, self.active)
-        other.kernel, other.points = integrating(self.laplace, self.structure, points), points
+        other._integrate_by(points)
         return other
+
+    def scout(self) -> Self:
+        return self.with_points(1) if self.passes > _CHEAP_PASSES else self
 
     def start(self) -> np.ndarray:
         eta, phi = self.family.start()
@@ -94,9 +99,7 @@ class RowSurface(Surface):
         return metric
 
     def forget(self) -> None:
-        self.laplace.warm[0] = False
-        if self.points == PROPAGATED and self.structure.n_factors:
-            self.kernel.warm[0] = False
+        integrals.forget(self.kernel)
 
     def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
         if len(x) < _MANY_PARAMETERS and (self.structure.n_theta or self.n_phi or self.family.parts):
@@ -150,6 +153,16 @@ class RowSurface(Surface):
                     rows[:] = False
         return saturated, bool(saturated.any() and np.median(variances[saturated]) > _HOPELESS_SD**2)
 
+    def require_hope(self) -> None:
+        """Groups that never differ within are likeliest with an infinite variance."""
+        for block in self.structure.blocks:
+            is_in_mean = block.logits[0] < len(self.family.logits)
+            if is_in_mean and not block.columns[0].parts and self.bench.is_unanimous(self.model.family, block.group):
+                raise MixsiftError(
+                    f"The outcome never varies within {block.name}, so the random effects predict nearly every outcome "
+                    f"and their variance has no finite estimate. Analyse one row for each {block.name}."
+                )
+
     def require_optimum(self, optimum: Optimum) -> None:
         if (self.points <= 1 or not optimum.converged) and self.runs_away(optimum.x):
             raise MixsiftError(
@@ -182,7 +195,7 @@ class RowSurface(Surface):
         return np.asarray(by_channel @ self.pool.rows + (offset if len(offset) else 0))
 
     def limit_note(self, x: np.ndarray) -> str:
-        if not self.family.parts:
+        if not self.family.has_limits:
             return ""
         return self.family.at_limit(self.bench.layout.restore(self._fixed_part(x)), self._extra(x))
 

@@ -81,9 +81,12 @@ class Structure:
         self.is_free = all(block.covariance.is_free for block in blocks)
         self.cell_ends = [(key, ends) for key, (_, ends) in partitions.items()]
         """For each partition: its two factors, and each cell's group in both."""
-        self.is_chain = all(len(ends[0]) == self.levels[larger] for (larger, _), ends in self.cell_ends)
-        """Whether of every two factors one is nested in the other."""
         self.factor_of = [factor for factor, _, _ in effects]
+        nested = [len(ends[0]) == self.levels[key[0]] for key, ends in self.cell_ends if key[0] != key[1]]
+        self.is_chain, self.is_crossed = all(nested), not any(nested)
+        """Whether of every two factors one is nested in the other; and whether none is."""
+        self.dimensions = len(effects) if self.is_chain else int(np.bincount(self.factor_of).max())
+        """Of the largest grid that quadrature needs."""
         self.reach = max([1.0, *(float(np.abs(each).max()) / 4 for each in slopes)])
         """How far the rarest values of the slopes stand out beyond those of a normal column."""
         self._pattern = None
