@@ -53,7 +53,7 @@ DATA = pd.DataFrame(
         ("y ~ age", {"weights": [1, 2]}, "2 weights for 24 rows"),
         ("y ~ age", {"family": "gausian"}, "Did you mean 'gaussian'"),
         ("y ~ age", {"backend": "laplas"}, "Did you mean 'laplace'"),
-        ("text ~ (1 | g) + (1 | coded)", {"backend": "quadrature"}, "crossed.*propagation"),
+        ("text ~ (1 | g / coded) + (1 | coded)", {"backend": "quadrature"}, "crossed.*propagation"),
         ("text ~ (age | g)", {"backend": ms.Quadrature(31)}, "923,521 nodes.*at most 21 points"),
     ],
 )

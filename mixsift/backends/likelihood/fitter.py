@@ -11,6 +11,7 @@ import numpy as np
 
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.gaussian_surface import GaussianSurface
+from mixsift.backends.likelihood.integrals import passes
 from mixsift.backends.likelihood.marginal.fitter import MarginalFitter
 from mixsift.backends.likelihood.optimiser import descend_from, polish
 from mixsift.backends.likelihood.relatives import fit_relatives
@@ -56,6 +57,9 @@ class LikelihoodFitter(Fitter):
             not each.formula.bars or self.problem.family(each).laplace_is_exact for each in self.problem.widest
         )
         approximation = _APPROXIMATIONS.get(points, f"adaptive Gauss-Hermite quadrature, {points} points")
+        self._structures = [bench.structure(self.problem.blocks(each)) for each in self.problem.widest if points != 1]
+        if points > 1 and not all(each.is_chain for each in self._structures):
+            approximation += ", with crossed factors joined by expectation propagation"
         approximation = "Laplace, which is exact here" if self.is_exact else approximation
         self.method = f"{'REML' if self.problem.reml else 'ML'}; {approximation}"
         self.batch_size = self._batch_size()
@@ -71,7 +75,8 @@ class LikelihoodFitter(Fitter):
         design = self.problem.design
         if len(design.formula.groups) < 2 and all(self.problem.family(each).normal for each in self.problem.widest):
             return 256
-        return min(max(640_000 // (design.n * (self.points or 7) ** 2), 8), 256)
+        work = design.n * max((passes(each, self.points) for each in self._structures), default=1)
+        return min(max(640_000 // work, 8), 256)
 
     def surface(self, model: Model) -> Surface:
         """The one place where the gaussian fast path is chosen."""

@@ -37,6 +37,8 @@ class Surface(ABC):
 
     kernel: Any
     points = 1
+    passes = 1
+    """Roughly how many times an evaluation goes through the rows."""
     restart_sds: tuple[float, ...] = (0.02, 2.0)
     """The sizes of random effects to start again from when the first optimum is in doubt."""
     owner: np.ndarray
@@ -80,6 +82,13 @@ class Surface(ABC):
     @abstractmethod
     def modes(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
         """At x: the modes u, of which F u are the effects; H⁻¹ as a cross array; and the system that has H factored."""
+
+    def scout(self) -> Self:
+        """The surface on which to look for other peaks: this one, or a cheap likeness of it."""
+        return self
+
+    def require_hope(self) -> None:  # noqa: B027 - only some surfaces can tell
+        """Raise `MixsiftError`, with the reason, if the data alone show that there is no maximum."""
 
     def require_optimum(self, optimum: Optimum) -> None:
         """Raise `MixsiftError`, with the reason, unless `optimum` is a maximum of the likelihood."""

@@ -55,6 +55,7 @@ class Workbench:
         self.pool = pool = functools.lru_cache(4)(functools.partial(_pool, design, layout))
         self.structure = functools.lru_cache(16)(functools.partial(Structure, design, layout))
         self.response = functools.cache(functools.partial(_response, layout))
+        self.is_unanimous = functools.cache(functools.partial(_is_unanimous, problem))
         self.gaussian_response = functools.lru_cache(4)(
             lambda name, columns, offsets: _gaussian_response(
                 design, problem.families[name], layout, pool(columns), columns[0][2], offsets
@@ -81,6 +82,16 @@ def _pool(design: Design, layout: Layout, wanted: Columns) -> Pool:
         scales[j] = np.sqrt(np.einsum("i,i", rows[j], rows[j]) / design.n)
         rows[j] *= 1 / scales[j]
     return Pool(rows, means, scales, rows @ rows.T / design.n, position)
+
+
+def _is_unanimous(problem: Problem, name: str, group: Any) -> bool:
+    """Whether all the rows of each group are in one category, and enough groups have several rows for that to tell."""
+    family, labels = problem.families[name], problem.design.variables.group(group)
+    if not family.gives_probabilities or problem.design.n < 1.5 * len(labels.levels):
+        return False
+    observed, one_row = family.observed, np.empty(len(labels.levels), int)
+    one_row[labels.codes] = np.arange(problem.design.n)
+    return bool((observed == observed[:, one_row[labels.codes]]).all() and np.isin(observed, (0, 1)).all())
 
 
 def _response(layout: Layout, family: Family) -> tuple[Family, np.ndarray, float]:
