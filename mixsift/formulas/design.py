@@ -194,7 +194,7 @@ def _declared_levels(variable: str, source: Mapping[str, pd.Series]) -> tuple[st
 
 def _part(value: np.ndarray | Labels, index: int) -> np.ndarray:
     if isinstance(value, Labels):
-        return np.asarray(value.codes == index)
+        return np.asarray(value.codes == index if index < len(value.levels) else value.by_level(index)[value.codes])
     return value if value.ndim == 1 else value[:, index]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mixsift.backends.likelihood.embedding import embedded
 from mixsift.backends.likelihood.marginal.examined import Examined
-from mixsift.backends.likelihood.marginal.likelihood import Likelihood
+from mixsift.backends.likelihood.marginal.likelihood import Likelihood, Solved
 from mixsift.backends.likelihood.marginal.newton import Minima, minimise
 from mixsift.backends.likelihood.marginal.point import Point
 from mixsift.backends.likelihood.marginal.rows import Rows
@@ -23,9 +23,10 @@ from mixsift.model.predictor import Model
 _TO_FIT, _TO_SCORE = 1e-11, 1e-6
 """The fall in the objective that may remain."""
 _AT_LIMIT, _COLLAPSED, _UNIDENTIFIED = 1e-5, 1e9, 1e-12
+_SIMPLIFY = " Use fewer terms, or a covariance with fewer parameters."
 _NO_MAXIMUM = (
     "The likelihood has no maximum: some visit or group is fitted exactly, so its residual variance goes to zero. "
-    "It has too few rows for this model. Use fewer terms, or a covariance with fewer parameters."
+    "It has too few rows for this model." + _SIMPLIFY
 )
 
 
@@ -105,7 +106,13 @@ def _best(likelihood: Likelihood, active: np.ndarray, tolerance: float, also: np
         first = np.concatenate([first, also[None, None]], axis=1)
     count, tolerance = first.shape[1], _TO_FIT if likelihood.blocks else tolerance
     found = minimise(likelihood, np.concatenate(first), active.repeat(count, axis=0), tolerance)
-    ranks = (found.value + 1e9 * ~found.converged).reshape(-1, count)
+    is_peak = found.converged
+    if count > 1:
+        with np.errstate(all="ignore"):
+            is_peak = is_peak & (
+                _sharpest(likelihood, likelihood.solve(found.x, active.repeat(count, axis=0))) < _COLLAPSED
+            )
+    ranks = (found.value + 1e6 * ~is_peak).reshape(-1, count)
     x, value, converged = (each[ranks.argmin(axis=1) + count * np.arange(len(ranks))] for each in found)
     for at in likelihood.theta.start + np.flatnonzero(likelihood.rows.structure.diagonal):
         if len(near := np.flatnonzero(np.abs(x[:, at]) < 1e-2)):
@@ -121,11 +128,11 @@ def _scores(likelihood: Likelihood, found: Minima, active: np.ndarray) -> list[S
     with np.errstate(all="ignore"):
         solved = likelihood.solve(found.x, active)
         on_diagonal = patterns.first == patterns.second
-        sharpest = (solved.inverse * likelihood.rows.weights)[:, on_diagonal].max(axis=1)
+        sharpest = _sharpest(likelihood, solved)
         slopes = likelihood.slopes(found.x, solved, likelihood.block_slopes(found.x))
     for at, x in enumerate(found.x):
         if not found.converged[at] or not sharpest[at] < _COLLAPSED:
-            scores.append(Score.failed(NOT_CONVERGED if sharpest[at] < 1e-3 * _COLLAPSED else _NO_MAXIMUM))
+            scores.append(Score.failed(NOT_CONVERGED + _SIMPLIFY if sharpest[at] < 1e-3 * _COLLAPSED else _NO_MAXIMUM))
             continue
         deficient = structure.deficient(x[likelihood.theta])
         notes = [singular_note(deficient)] if deficient else []
@@ -142,6 +149,12 @@ def _scores(likelihood: Likelihood, found: Minima, active: np.ndarray) -> list[S
             notes.append("the data cannot tell the variance parameters apart, so other values of them fit equally well")
         scores.append(Score(logliks[at], "singular" if notes else "ok", "; ".join(notes)))
     return scores
+
+
+def _sharpest(likelihood: Likelihood, solved: Solved) -> np.ndarray:
+    """The largest precision of a row, given the rest of its unit, over that of a least-squares residual."""
+    on_diagonal = likelihood.patterns.first == likelihood.patterns.second
+    return np.asarray((solved.inverse * likelihood.rows.weights)[:, on_diagonal].max(axis=1))
 
 
 def _is_singular(matrix: np.ndarray) -> bool:

@@ -52,6 +52,7 @@ class Likelihood:
             for at, block in zip(rows.structure.placed, rows.structure.blocks, strict=True)
         ]
         self.visits = places[self.patterns.first], places[self.patterns.second]
+        self.batch_size = max(_VALUES_AT_ONCE // ((len(self.patterns.first) + rows.width**2) * max(self.size, 1)), 1)
 
     def constant(self, active: np.ndarray) -> np.ndarray:
         """The log-likelihood is this less the value."""
@@ -116,7 +117,7 @@ class Likelihood:
 
     def evaluate(self, x: np.ndarray, active: np.ndarray, *, informed: bool = False) -> tuple[np.ndarray, ...]:
         """The values and gradients and, if `informed`, the average information."""
-        step = max(_VALUES_AT_ONCE // ((len(self.patterns.first) + self.rows.width**2) * max(self.size, 1)), 1)
+        step = self.batch_size
         with np.errstate(all="ignore"):
             if len(x) <= step:
                 return self._evaluate(x, active, informed)

@@ -6,10 +6,11 @@ import numpy as np
 
 from mixsift.backends.likelihood.marginal.likelihood import Likelihood
 
-_ROUNDS, _QUICK_ROUNDS = 200, 12
+_ROUNDS, _QUICK_ROUNDS = 120, 12
 _DIFFERENCE = 1e-6
 _FLAT = 1e-9
 """The least curvature that a step assumes, in a matrix with ones on its diagonal."""
+_RUN_AWAY = 1e6
 _CONCAVE = -1e-3
 _SHORTEST, _ROUNDING = 1e-7, 1e-5
 """A step that fails at this share of its length ends the search, which has converged if it promised only this."""
@@ -47,7 +48,10 @@ def minimise(likelihood: Likelihood, x: np.ndarray, active: np.ndarray, toleranc
         arrived = falls < tolerance
         recheck = at[arrived & ~exact[at]] if needs_hessian else at[:0]
         stuck = lengths[at] < _SHORTEST
-        converged[at], going[at] = arrived | (stuck & (falls < _ROUNDING)), ~(arrived | stuck)
+        converged[at], going[at] = (
+            arrived | (stuck & (falls < _ROUNDING)),
+            ~(arrived | stuck) & (np.abs(x[at]).max(axis=1) < _RUN_AWAY),
+        )
         moving = going[at]
         at, steps, falls = at[moving], steps[moving] * lengths[at[moving], None], falls[moving]
         if len(at):

@@ -96,10 +96,14 @@ class Point:
         return dataclasses.replace(estimate, residual=residual.value(x[likelihood.shape])) if residual else estimate
 
     def curvature(self) -> Curvature:
-        found = []
-        for direction in self.directions.T:
-            step = _STEP / max(1, np.abs(direction).max())
-            found.append((self.moved_to(self.x - step * direction), self.moved_to(self.x + step * direction), 2 * step))
+        found, steps = [], _STEP / np.maximum(1, np.abs(self.directions).max(axis=0, initial=0))
+        moves = (self.directions * steps).T
+        for part in np.array_split(np.arange(len(moves)), 1 + len(moves) // max(self.likelihood.batch_size // 2, 1)):
+            if len(part):
+                points = self.x + np.vstack([-moves[part], moves[part]])
+                solved = self.likelihood.solve(points, self.active.repeat(len(points), axis=0))
+                ends = [self._estimate(x, Solved(*(each[at:] for each in solved))) for at, x in enumerate(points)]
+                found += list(zip(ends, ends[len(part) :], (2 * steps[part]).tolist(), strict=False))
         with_mean = np.zeros((len(self.rows.position), len(found)))
         return Curvature(found, np.vstack([with_mean, self._disp_moves]) if self.model.formula.parts else with_mean)
 

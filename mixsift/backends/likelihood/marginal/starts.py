@@ -6,6 +6,8 @@ from mixsift.backends.likelihood.marginal.likelihood import Likelihood
 
 _MANY_UNITS = 40
 """With fewer, a residual covariance can have several peaks."""
+_SCATTERED = 6
+"""More starts, for many correlations of which some rest on few subjects."""
 _SHARES = ((0.6, 0.3), (0.15, 0.9), (0.95, -0.2), (0.4, 0.99))
 """Of each further start: the random effects' share of the SD, and the correlation of neighbouring visits."""
 
@@ -20,7 +22,10 @@ def starts(likelihood: Likelihood, active: np.ndarray) -> np.ndarray:
     found = []
     if not likelihood.blocks and not (residual and residual.in_time):
         found.append(np.hstack([level, residual.parameters(_moments(likelihood, squares))]) if residual else level)
-    if not found or (residual and patterns.counts.sum() < _MANY_UNITS):
+    is_thin = bool(
+        residual and residual.n_params > residual.size + 1 and _fewest_together(likelihood) < 3 * residual.size
+    )
+    if not found or is_thin or (residual and len(patterns.sizes) > 1 and patterns.counts.sum() < _MANY_UNITS):
         diagonal = rows.structure.diagonal
         for share, rho in _SHARES[: 4 if residual and not found else 3]:
             x = np.empty((len(active), likelihood.size))
@@ -30,7 +35,16 @@ def starts(likelihood: Likelihood, active: np.ndarray) -> np.ndarray:
                 share * sd[:, None] * np.where(diagonal, 1, 0.3 * rho) / max(diagonal.sum(), 1) ** 0.5
             )
             found.append(x)
+    if is_thin:
+        found += [found[0] + move for move in np.random.default_rng(0).normal(0, 0.6, (_SCATTERED, likelihood.size))]
     return np.stack(found, axis=1)
+
+
+def _fewest_together(likelihood: Likelihood) -> float:
+    """The fewest subjects that any two visits share, if they share any."""
+    first, second = likelihood.visits
+    counts = np.bincount((first * (first.max() + 1) + second).astype(np.intp), likelihood.patterns.entry_counts)
+    return float(counts[counts > 0].min())
 
 
 def _residual_products(likelihood: Likelihood, active: np.ndarray) -> np.ndarray:
