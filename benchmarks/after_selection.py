@@ -70,6 +70,11 @@ class Scenario:
     def _own(self, formula):
         return ms.fit(formula, self.population, self.family, backend="laplace").coef
 
+    def stands_in(self, term, names):
+        """Whether the winner lacks a real term that this one is correlated with, so that its own effect is not zero."""
+        correlated = {"x1", "x2", "x3"}
+        return term in correlated and bool(correlated.intersection(self.sizes).difference(names))
+
     def is_useless(self, term):
         return not any(set(term.split(":")) <= set(TERMS[name].split(":")) for name in self.sizes)
 
@@ -103,6 +108,10 @@ def study(scenario, data, criterion, backend, averages, samples):
         ):
             tests = best.anova(selection=selection) if "f" in useless else own
             yield from ((measure, 0, p < 0.05) for p in tests.p[useless])
+            if selection == "adjust":
+                for term in useless:
+                    kind = "standing in for a real term" if scenario.stands_in(term, table.index) else "on their own"
+                    yield f"false positives {kind}", 0, tests.p[term] < 0.05
     intervals = {"average() coverage": ranking.average(n_jobs=1).full} if averages else {}
     if samples:
         intervals["stability() coverage"] = ranking.stability(samples, n_jobs=1).intervals
@@ -145,6 +154,7 @@ def table_of(rows):
 
 GOALS = {
     "false positives": (0, 0.075),
+    "false positives on their own": (0, 0.075),
     "coverage": (0.93, 1),
     "infinite limits": (0, 0),
     "significant": (0.99, 1),

@@ -1,6 +1,7 @@
 """The result of a search: a ranking with its summary, plots, report and saved state."""
 
 import copy
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from mixsift.report.calls import Source, call
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.result import Account, Plot, Result
 from mixsift.report.text import Summary
-from mixsift.results import reproduction
+from mixsift.results import answers, reproduction
 from mixsift.results.checks import with_all_checks
 from mixsift.results.plots import ranking as ranking_plots
 from mixsift.results.saving import rankings as saving
@@ -74,6 +75,9 @@ class Selection(Ranking, Result):
             * bool(len(flagged)),
         ]
 
+    def _answer(self, sections: Sequence[Section]) -> list[Section]:
+        return [answers.of_ranking(self, sections)]
+
     def _plots(self) -> dict[str, Plot]:
         winner = {
             kind: plot._replace(caption=f"Best model. {plot.caption}") for kind, plot in self.best._plots().items()
@@ -116,9 +120,9 @@ class Selection(Ranking, Result):
 
     def _methods(self) -> str:
         problem, best, statuses = self.problem, self.best, self.table["status"].value_counts()
-        shape = ", ".join(f"{name}={value!r}" for name, value in shape_state(self.plan.space).items())
-        within = f"within {problem.design.formula}{reproduction.aside(shape)}"
-        families = reproduction.in_words(problem.families) + (" families" if len(problem.families) > 1 else " family")
+        within = f"nested within {problem.design.formula}"
+        families = reproduction.in_words(map(reproduction.family_in_words, problem.families))
+        families += " families" if len(problem.families) > 1 else " family"
         flagged = reproduction.in_words(
             f"{count:,} {status}" for status, count in statuses.drop("ok", errors="ignore").items()
         )
@@ -128,7 +132,8 @@ class Selection(Ranking, Result):
         sentences = [
             reproduction.rows_sentence(problem),
             f"We considered {self.n_candidates:,} candidate models {'from a list' if problem.formulas else within},",
-            f"in the {families}, all on the same rows.",
+            f"in the {families}, all fitted to the same observations.",
+            reproduction.shape_sentence(shape_state(self.plan.space)),
             reproduction.method_sentence(self.method),
             f"Candidates were ranked by {criterion_of(self.criterion).title}{self._folds_aside}.",
             f"The ranking holds: {self.scope}." * (len(self) < self.n_candidates or not self.proven),
