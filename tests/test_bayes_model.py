@@ -66,6 +66,7 @@ TERMS = [
     ("spent ~ zi(1)", "tweedie", {}),
     ("cbind(hits, misses) ~ x + zi(1)", "binomial(loglog)", {}),
     ("amount ~ x", "gaussian(log)", {}),
+    ("normal ~ ar1(0 + factor(h) | g)", "gaussian", {}),
 ]
 
 

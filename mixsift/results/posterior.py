@@ -14,7 +14,7 @@ from mixsift.inference.intervals.confint import parameters_named
 from mixsift.model.estimate import Posterior
 from mixsift.report.document import Facts, Section, Table
 from mixsift.results.fit import Fit
-from mixsift.results.fit_sections import model_facts, ratio_section, threshold_section
+from mixsift.results.fit_sections import model_facts, ratio_section, threshold_section, visits_section
 
 
 class PosteriorFit(Fit):
@@ -91,6 +91,7 @@ class PosteriorFit(Fit):
             ratio_section(self),
             threshold_section(self),
             Section("Random effects and dispersion", [Table(others)] if len(others) else []),
+            visits_section(self),
             Section("Priors", [Facts(self.posterior.priors)]),
         ]
         return [section for section in found if section.parts]

@@ -20,6 +20,8 @@ class Draws(NamedTuple):
     """Every group effect, where `Factor.values` says."""
     stats: dict[str, np.ndarray]
     """The sampler's statistics, each (chains, draws)."""
+    residual: np.ndarray | None = None
+    """The value of `repeated()`."""
 
     def by_chain(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(self.stats["diverging"].shape + values.shape[1:])
@@ -27,7 +29,15 @@ class Draws(NamedTuple):
     def named(self, problem: Problem, model: Model) -> dict[str, np.ndarray]:
         """Every parameter but the group effects."""
         names = Names(problem, model, spelled=str)
-        named = dict(zip([*names.coefficients, *names.extra], [*self.coef.T, *self.extra.T], strict=True))
+        named = dict(zip([*names.coefficients, *names.extra], [*self.coef.T, *self.extra.T], strict=False))
+        if self.residual is not None and self.residual.ndim == 2:
+            named["range"] = self.residual[:, 0]
+        elif self.residual is not None:
+            sds = np.sqrt(np.einsum("saa->as", self.residual))
+            named |= dict(zip(names.visit_sds, sds, strict=False))
+            named |= {
+                name: self.residual[:, a, b] / sds[a] / sds[b] for (a, b), name in names.visit_correlations.items()
+            }
         correlations: dict[str, np.ndarray] = {}
         for factor, sd_names, pairs in zip(self.factors, names.sds, names.correlations, strict=True):
             sds = np.linalg.norm(factor, axis=2)

@@ -38,7 +38,7 @@ class PosteriorEstimate(Estimate):
             tuple(by_block[at] for at in sorted(by_block)),
         )
         as_arviz = functools.partial(inference_data, problem, model, draws, self.left_out, self.integrated)
-        return Posterior(draws.coef, draws.extra, draws.factors, effects, named, self.priors, as_arviz)
+        return Posterior(draws.coef, draws.extra, draws.factors, effects, named, self.priors, as_arviz, draws.residual)
 
     def to_state(self) -> dict[str, Any]:
         """The fields beyond an `Estimate`'s as plain data. Draws are (chain, draw, ...)."""
@@ -49,13 +49,16 @@ class PosteriorEstimate(Estimate):
             "priors": [list(pair) for pair in self.priors],
             "left_out": list(self.left_out),
             "integrated": self.integrated,
+            **({} if draws.residual is None else {"residual": draws.by_chain(draws.residual)}),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], **base_fields: Any) -> Self:
         coef, extra, effects = (np.concatenate(state[name]) for name in ("coef", "extra", "effects"))
+        factors = tuple(map(np.concatenate, state["factors"]))
+        residual = np.concatenate(state["residual"]) if "residual" in state else None
         return cls(
-            draws=Draws(coef, extra, tuple(map(np.concatenate, state["factors"])), effects, dict(state["stats"])),
+            draws=Draws(coef, extra, factors, effects, dict(state["stats"]), residual),
             priors=tuple((name, prior) for name, prior in state["priors"]),
             left_out=tuple(state["left_out"]),
             integrated=np.asarray(state["integrated"], np.intp),

@@ -15,6 +15,7 @@ from mixsift.backends.bayes.estimate import PosteriorEstimate
 from mixsift.backends.bayes.options import Sampling, require_extra
 from mixsift.backends.bayes.priors import Priors, given_priors
 from mixsift.backends.bayes.sampling import Run, sample, sample_target
+from mixsift.backends.bayes.subjects import units_of
 from mixsift.backends.bayes.target import Target
 from mixsift.backends.bayes.units import Pointwise, Units, group_named, unit_counts
 from mixsift.backends.likelihood.backends import Laplace
@@ -32,14 +33,14 @@ _COULD_WIN = 6.0
 
 class PosteriorFitter(Fitter):
     criteria = ("loo", "waic")
-    features = (*SUB_MODELS, *COVARIANCES)
+    features = (*SUB_MODELS, *COVARIANCES, "repeated", "se")
 
     def __init__(self, problem: Problem, options: Sampling) -> None:
         self.problem, self.options, self.priors = problem, options, given_priors(problem, options.priors)
         for block in (block for model in problem.widest for block in problem.blocks(model)):
             if not block.covariance.is_free:
                 pattern_of(block.covariance)
-        if options.engine == "pymc":
+        if options.engine == "pymc" or problem.design.formula.repeated:
             require_extra("pymc")
             from mixsift.backends.bayes.graph.responses import require_covered
 
@@ -50,6 +51,8 @@ class PosteriorFitter(Fitter):
         self._laplace = Laplace().prepare(problem.variant(reml=False) if problem.reml else problem)
         unit = f"one {':'.join(self.left_out)} group, with its effects integrated out" if self.left_out else "one row"
         engine = "the PyMC model" if options.engine == "pymc" else "the compiled density"
+        if problem.design.formula.repeated and options.engine != "pymc":
+            engine = f"the PyMC model{f' under repeated() and else {engine}' if problem.search else ''}"
         self.method = f"Bayesian; NUTS by nutpie on {engine}, seed {options.seed}; LOO and WAIC leave out {unit}"
 
     def score_alone(self, model: Model) -> Score:
@@ -71,13 +74,13 @@ class PosteriorFitter(Fitter):
 
     def _estimate(self, model: Model, refits: int) -> PosteriorEstimate:
         options, start = self.options, self._laplace.estimate(model)
-        units = Units(self.problem, model, self.left_out)
+        units = units_of(self.problem, model, self.left_out)
         priors = Priors(units.likelihood, self.priors)
-        if not priors.scalars:
+        if not self.problem.n_params(model):
             raise MixsiftError(f"{model.formula} has no parameter to sample.")
         seed = zlib.crc32(f"{options.seed} {model.formula} {model.family}".encode())
         run = Run(options.draws, options.tune, options.chains, seed)
-        if options.engine == "pymc":
+        if options.engine == "pymc" or model.formula.repeated:
             from mixsift.backends.bayes.graph.sampling import graph_sampler
 
             draws, diagnostics = sample(graph_sampler(units.likelihood, priors), units.likelihood, run)
@@ -102,14 +105,16 @@ class PosteriorFitter(Fitter):
             factors=tuple(map(_typical_factor, draws.factors)),
             status="separated" if separated else "ok",
             note=" ".join(notes + self._remarks(pointwise, len(draws.coef), refitted)),
-            columns=self._criteria(pointwise.values, len(draws.coef)) | diagnostics._asdict(),
+            columns=self._criteria(pointwise.values, bool(units.unreliable(pointwise, len(draws.coef))))
+            | diagnostics._asdict(),
+            residual=None if draws.residual is None else draws.residual.mean(axis=0),
             draws=draws,
             priors=tuple(priors.listed),
             left_out=self.left_out,
             integrated=pointwise.integrated,
         )
 
-    def _criteria(self, values: np.ndarray, n_draws: int) -> dict[str, Any]:
+    def _criteria(self, values: np.ndarray, unreliable: bool) -> dict[str, Any]:
         loo, waic, fitted = (values[[psis.LOO, psis.WAIC, psis.FITTED]] @ self._counts).tolist()
         return {
             "loo": -2 * loo,
@@ -117,7 +122,7 @@ class PosteriorFitter(Fitter):
             "p_loo": fitted - loo,
             "p_waic": fitted - waic,
             "pareto_k": float(values[psis.PARETO_K].max()),
-            "_unreliable": bool(values[psis.PARETO_K].max() > psis.reliable_below(n_draws)),
+            "_unreliable": unreliable,
             "_loo": values[psis.LOO].copy(),
             "_waic": values[psis.WAIC].copy(),
         }

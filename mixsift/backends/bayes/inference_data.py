@@ -8,6 +8,7 @@ from mixsift import limits
 from mixsift.backends.bayes.draws import Draws
 from mixsift.backends.bayes.names import ROWS, Names, without_slash
 from mixsift.backends.bayes.options import require_extra
+from mixsift.backends.bayes.subjects import units_of
 from mixsift.backends.bayes.units import Units
 from mixsift.formulas.terms import Term
 from mixsift.model.predictor import Model
@@ -32,7 +33,7 @@ def inference_data(
     import arviz
     import xarray
 
-    units, names = Units(problem, model, left_out), Names(problem, model)
+    units, names = units_of(problem, model, left_out), Names(problem, model)
     sampled = dict(zip(("chain", "draw"), map(np.arange, draws.stats["diverging"].shape), strict=True))
 
     def variable(values: np.ndarray, labels: Any = ()) -> Any:
@@ -52,7 +53,9 @@ def inference_data(
         "observed_data": {names.response: xarray.DataArray(_as_numbers(units, names), by_row, [ROWS])},
     }
     if predictive:
-        groups["posterior_predictive"] = {names.response: variable(_responses(units, names, draws, seed), by_row)}
+        limits.require_memory(48 * len(draws.coef) * len(names.rows), "The posterior predictive draws")
+        responses = units.responses(draws, np.random.default_rng(seed))
+        groups["posterior_predictive"] = {names.response: variable(responses, by_row)}
     if prior_of is not None:
         from mixsift.backends.bayes.graph.sampling import prior_groups
 
@@ -67,14 +70,3 @@ def _as_numbers(units: Units, names: Names) -> np.ndarray:
     """ArviZ tells a discrete response by its type."""
     family = units.likelihood.family
     return np.asarray(family.y[names.rows], np.int64 if family.discrete else float)
-
-
-def _responses(units: Units, names: Names, draws: Draws, seed: int) -> np.ndarray:
-    """(draws, rows), for the fitted groups."""
-    likelihood, rng = units.likelihood, np.random.default_rng(seed)
-    limits.require_memory(16 * len(draws.coef) * len(names.rows), "The posterior predictive draws")
-    family, rows = likelihood.family.on_rows(names.rows), likelihood.rows.take(likelihood.merged[names.rows])
-    found = np.empty((len(draws.coef), len(names.rows)), np.int64 if family.discrete else float)
-    for at, extra in enumerate(draws.extra):
-        found[at] = family.sample(likelihood.predict(rows, draws.coef[[at]], draws.effects[[at]])[0], extra, rng)
-    return found

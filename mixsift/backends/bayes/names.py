@@ -5,17 +5,24 @@ from functools import cached_property
 
 import numpy as np
 
+from mixsift.covariances.residual import Antedependent, ByVisit, Unstructured
 from mixsift.formulas.terms import Term
 from mixsift.model.parameters import Parameters, pair_name
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 
-ROWS = "row_label"
+ROWS, RESIDUAL = "row_label", "residual matrix"
 
 
 def without_slash(name: str) -> str:
     """A DataTree reads a slash in a name as a path, so it becomes a division slash."""
     return name.replace("/", "∕")
+
+
+def _pairs(structure: ByVisit) -> list[tuple[int, int]]:
+    if isinstance(structure, Unstructured):
+        return [(a, b) for a in range(structure.size) for b in range(a)]
+    return [(k + 1, k if isinstance(structure, Antedependent) else 0) for k in range(structure.n_correlations)]
 
 
 class Names:
@@ -25,7 +32,7 @@ class Names:
         self._problem, self._model, self._spelled = problem, model, spelled
         self.response = spelled(model.formula.response)
         self.coefficients = [spelled(name) for name in problem.coefficient_names(model)]
-        extra = map(spelled, problem.family(model).extra_names)
+        extra = map(spelled, () if model.formula.known else problem.family(model).extra_names)
         self.extra = [f"{name} (family)" if name in self.coefficients else name for name in extra]
         self.effects = [list(map(spelled, names)) for names in Parameters(problem, model).effects]
         self.sds = [[f"sd({name})" for name in names] for names in self.effects]
@@ -33,6 +40,16 @@ class Names:
             {(a, b): f"cor({pair_name(names, b, a)})" for a in range(len(names)) for b in range(a)}
             for names in self.effects
         ]
+        self.visit_sds: list[str] = []
+        """Under `repeated()`, each visit's SD over σ, if they differ."""
+        self.visit_correlations: dict[tuple[int, int], str] = {}
+        """The pairs of visits whose correlations give all the others."""
+        if model.formula.repeated:
+            structure = problem.visits.structure(model.formula.repeated.structure)
+            if isinstance(structure, ByVisit):
+                names = [spelled(f"residual|{each}") for each in problem.visits.names]
+                self.visit_sds = [] if structure.hom else [f"relative sd({name})" for name in names]
+                self.visit_correlations = {(a, b): f"cor({pair_name(names, b, a)})" for a, b in _pairs(structure)}
 
     def block_label(self, index: int) -> str:
         """The block's group, with a number if the group has several blocks."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from mixsift.backends.bayes.rows import Likelihood
 from mixsift.covariances.base import Covariance
+from mixsift.covariances.residual import ByVisit
 from mixsift.errors import MixsiftError, unknown
 from mixsift.families.base import Extra, Family
 from mixsift.formulas.coding import Column
@@ -97,6 +98,8 @@ class PriorNames(NamedTuple):
     """For each block."""
     correlations: dict[int, PriorName]
     """For each block that has several effects."""
+    residual: PriorName | None
+    """The correlations or the range of `repeated()`."""
 
 
 def prior_names(problem: Problem, model: Model) -> PriorNames:
@@ -120,7 +123,14 @@ def prior_names(problem: Problem, model: Model) -> PriorNames:
         sds.append([PriorName((*keys, f"sd({block.name})", "sd"), "positive") for keys in own])
         if block.covariance.n_params > block.covariance.n_variances:
             correlations[index] = PriorName((f"cor({block.name})", "cor"), "correlation")
-    return PriorNames(coefficients, extra, sds, correlations)
+    residual = None
+    if model.formula.repeated:
+        structure = problem.visits.structure(model.formula.repeated.structure)
+        if not isinstance(structure, ByVisit):
+            residual = PriorName(("range",), "positive")
+        elif structure.n_correlations:
+            residual = PriorName(("cor(residual)", "cor"), "correlation")
+    return PriorNames(coefficients, [] if model.formula.known else extra, sds, correlations, residual)
 
 
 def _phi_name(family: Family, extra: Extra) -> str:
@@ -137,8 +147,9 @@ def given_priors(problem: Problem, texts: Mapping[str, str] | None) -> dict[str,
     given = {key: parse_prior(text) for key, text in (texts or {}).items()}
     known: dict[str, None] = {}
     for model in problem.widest:
-        coefficients, extra, sds, correlations = prior_names(problem, model)
-        for parameter in [*coefficients, *extra, *(each for block in sds for each in block), *correlations.values()]:
+        coefficients, extra, sds, correlations, residual = prior_names(problem, model)
+        spreads = [*(each for block in sds for each in block), *correlations.values()]
+        for parameter in filter(None, [*coefficients, *extra, *spreads, residual]):
             parameter.chosen(given)
             known |= dict.fromkeys(parameter.keys)
     for key in given:
@@ -178,7 +189,9 @@ class Priors:
             else:
                 self.typical[index] = centres[channel]
                 self._add_at_means(parameter, Prior("normal", (centres[channel], width)))
-        for parameter, value in zip(named.extra, extra, strict=True):
+        if model.formula.known:
+            self.scalars.append(Prior("half_normal", (1,)))  # σ is held at 1, so this adds a constant.
+        for parameter, value in zip(named.extra, extra, strict=False):
             if parameter.kind == "positive":
                 self._add(parameter, Prior("half_normal", (_WIDTH * value,)))
             else:
@@ -199,16 +212,25 @@ class Priors:
                     self._add(parameter, Prior("half_normal", (_WIDTH * scale,)))
         self.lkj = {index: each.chosen(given) or Prior("lkj", (2,)) for index, each in named.correlations.items()}
         self.listed += {named.correlations[index].keys[0]: str(prior) for index, prior in self.lkj.items()}.items()
+        self.residual = self._of_residuals(likelihood, named.residual)
+        """The prior of the correlations or the range of `repeated()`."""
+
+    def _of_residuals(self, likelihood: Likelihood, parameter: PriorName | None) -> Prior:
+        problem, term, prior = likelihood.problem, likelihood.model.formula.repeated, Prior("lkj", (2,))
+        if parameter:
+            of_range = Prior("half_cauchy", (float(np.ptp(problem.visits.times)),))
+            prior = parameter.chosen(self._given) or (of_range if parameter.kind == "positive" else prior)
+            self.listed.append((parameter.keys[0], str(prior)))
+        if term and not problem.visits.structure(term.structure).hom:
+            self.listed.append(("visits' shares of the variance", "dirichlet(1)"))
+        return prior
 
     def correlation_shapes(self, index: int, covariance: Covariance) -> np.ndarray:
-        """Of the symmetric beta priors of a block's ρ, or of its partial correlations by rows, which make it LKJ."""
+        """Of the symmetric beta priors of a block's ρ, or of its partial correlations."""
         if index not in self.lkj:
             return np.empty(0)
-        if not covariance.is_free:
-            return np.array(self.lkj[index].arguments, float)
-        return np.asarray(
-            self.lkj[index].arguments[0] + (covariance.size - 2 - np.tril_indices(covariance.size, -1)[1]) / 2
-        )
+        (eta,) = self.lkj[index].arguments
+        return lkj_shapes(eta, covariance.size) if covariance.is_free else np.array([float(eta)])
 
     def _orthonormalise(self, likelihood: Likelihood) -> None:
         """Set `x`, and `to_user`, which takes its coefficients and the extra parameters to the user's."""
@@ -236,6 +258,11 @@ class Priors:
             self.at_means.append(len(self.scalars))
             self.map[len(self.scalars)] = np.arange(len(self.map)) == len(self.scalars)
             self._add(parameter, default, ", with the predictors at their means")
+
+
+def lkj_shapes(eta: float, size: int) -> np.ndarray:
+    """The symmetric beta distributions of the partial correlations, by rows, under LKJ(η)."""
+    return np.asarray(eta + (size - 2 - np.tril_indices(size, -1)[1]) / 2)
 
 
 def _scales(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -38,7 +38,8 @@ class Factor(NamedTuple):
 def factors_of(problem: Problem, model: Model) -> list[Factor]:
     """The grouping factors, from the fewest levels to the most."""
     variables, factors, effect, value = problem.design.variables, [], 0, 0
-    for group in sorted(model.formula.groups, key=lambda group: len(variables.group(group).levels)):
+    groups = dict.fromkeys(bar.group for bar in model.formula.bars)
+    for group in sorted(groups, key=lambda group: len(variables.group(group).levels)):
         blocks, size, labels = {}, 0, variables.group(group)
         for index, block in enumerate(problem.blocks(model)):
             if block.group == group:
@@ -145,15 +146,18 @@ class Likelihood:
     def linearised(self, rows: MergedRows, eta: np.ndarray, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pull r and curvature W in r'η - η'Wη / 2, the log-likelihood's expansion about `eta`.
 
-        Both are of the curved channels. A row need not be log-concave, so W is cut at 0, and joins no two predictors.
+        Both are of the curved channels. W joins no two predictors, and where a row is not log-concave it is half the
+        squared slope, without which Newton's steps would swing from side to side.
         """
         size = self.n_curved
-        out = self.derivatives(rows, eta, phi, 1 + size + size * (size + 1) // 2) * rows.counts
+        out = self.derivatives(rows, eta, phi, 1 + size + size * (size + 1) // 2)
         high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
-        curvature = out[:, 1 + size + high * (high + 1) // 2 + low]
+        slopes, curvature = out[:, 1 : 1 + size], out[:, 1 + size + high * (high + 1) // 2 + low]
         if size == 1 or self.family.curved_parts:
-            curvature = np.maximum(curvature, 0) * np.eye(size)[..., None]
-        return np.einsum("sabn,sbn->san", curvature, eta[:, :size]) - out[:, 1 : 1 + size], curvature
+            squares = (0.5 * slopes**2 / rows.frequencies)[:, None]
+            curvature = np.where(curvature < 0, squares, curvature) * np.eye(size)[..., None]
+        slopes, curvature = slopes * rows.counts, curvature * rows.counts
+        return np.einsum("sabn,sbn->san", curvature, eta[:, :size]) - slopes, curvature
 
 
 def by_draw(convert: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy import sparse
 from mixsift.backends.bayes.correlations import pattern_of
 from mixsift.backends.bayes.draws import Draws
 from mixsift.backends.bayes.kernels.density import Density, Evaluator
-from mixsift.backends.bayes.kernels.parameters import BEND, CORRELATION, FREE, INCREMENT, POSITIVE
+from mixsift.backends.bayes.kernels.parameters import BEND, CORRELATION, FREE, INCREMENT, KNOWN, POSITIVE
 from mixsift.backends.bayes.priors import Priors
 from mixsift.backends.bayes.rows import Factor, Likelihood, by_draw
 from mixsift.model.estimate import Estimate
@@ -55,6 +55,8 @@ class Target:
             INCREMENT if at else FREE for at in range(likelihood.family.n_thresholds)
         ]
         kinds += [POSITIVE] * (len(priors.scalars) - len(kinds))
+        if likelihood.model.formula.known:
+            kinds[self.n_fixed - 1] = KNOWN
         shapes, lows, table, row = [1.0] * len(kinds), [-1.0] * len(kinds), [], 0
         self._places = np.full((len(self.rows.z), max([1, *(factor.size for factor in self.factors)])), -1)
         self._powers = np.zeros(self._places.shape)
@@ -85,7 +87,7 @@ class Target:
             if np.abs(values[own := predictor.coefficients] - typical[own]).max(initial=0) > _RUN_OFF:
                 values[own] = typical[own]
         for at, each in enumerate(likelihood.family.extras, self.n_coefficients):
-            if each.role != "threshold":
+            if self._kinds[at] == POSITIVE:
                 values[at] = min(max(values[at], 0.05 if each.boundary else 1e-9 * typical[at]), 10 * typical[at])
         self._shapes[self.n_coefficients : self.n_fixed] = values[self.n_coefficients : self.n_fixed]
         weights = likelihood.linearised(self.rows, self._predict(values), self._phi(values))[1][0]
@@ -104,6 +106,7 @@ class Target:
         steps, positive = np.flatnonzero(self._kinds == INCREMENT), self._kinds == POSITIVE
         free[steps] = np.log(values[steps] - values[steps - 1])
         free[positive] = np.log(np.expm1(np.arcsinh(free[positive] / self._shapes[positive]) / BEND))
+        free[self._kinds == KNOWN] = 0
         bounded = self._kinds == CORRELATION
         free[bounded] = np.arctanh((1 + self._lows[bounded]) / (self._lows[bounded] - 1))
         return free

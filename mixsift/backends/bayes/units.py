@@ -26,11 +26,16 @@ def default_group(problem: Problem, searched: Sequence[Term]) -> Term:
     """The coarsest grouping factor within whose groups a searched term is constant; empty if there is none."""
     design = problem.design
     columns = design.coder.columns(design.formula.fixed)
-    for factor in factors_of(problem, Model(design.formula, next(iter(problem.families)))):
-        for term in searched if factor.levels < problem.sample_size else ():
-            if all(is_constant_within(design.values(each), factor.labels) for each in columns if each.term == term):
-                return factor.group
+    for group in sorted(design.formula.groups, key=lambda group: len(design.variables.group(group).levels)):
+        labels = design.variables.group(group)
+        for term in searched if len(labels.levels) < problem.sample_size and _holds_subjects(problem, labels) else ():
+            if all(is_constant_within(design.values(each), labels) for each in columns if each.term == term):
+                return group
     return ()
+
+
+def _holds_subjects(problem: Problem, labels: Labels) -> bool:
+    return not problem.design.formula.repeated or lies_within(problem.visits.subjects, labels)
 
 
 def group_named(problem: Problem, name: str) -> Term:
@@ -39,6 +44,8 @@ def group_named(problem: Problem, name: str) -> Term:
     known = {"row": (), **{text.replace("`", ""): group for text, group in groups.items()}, **groups}
     if name not in known:
         raise unknown("unit to leave out called", name, known)
+    if known[name] and not _holds_subjects(problem, problem.design.variables.group(known[name])):
+        raise MixsiftError(f"Groups of {name} cannot be left out, because they part the rows of a repeated() subject.")
     for model in problem.widest if known[name] else ():
         _within(factors_of(problem, model), problem.design.variables.group(known[name]))
     return known[name]
@@ -100,6 +107,14 @@ class Units:
         for rows, part in self._given_the_rest(draws, doubtful):
             logliks[:, rows] = part
         return logliks[:, np.repeat(likelihood.merged, likelihood.family.frequencies.astype(np.intp))]
+
+    def responses(self, draws: Draws, rng: np.random.Generator) -> np.ndarray:
+        """(draws, rows): new responses of the fitted groups, with rows repeated as in `logliks`."""
+        likelihood = self.likelihood
+        each = np.repeat(np.arange(len(likelihood.merged)), likelihood.family.frequencies.astype(np.intp))
+        family, rows = likelihood.family.on_rows(each), likelihood.rows.take(likelihood.merged[each])
+        etas = (likelihood.predict(rows, draws.coef[[at]], draws.effects[[at]])[0] for at in range(len(draws.coef)))
+        return np.array([family.sample(eta, extra, rng) for eta, extra in zip(etas, draws.extra, strict=True)])
 
     def unreliable(self, pointwise: Pointwise, n_draws: int) -> list[np.ndarray]:
         """The units whose Pareto k is too high, worst first. Each entry lists units that are alike in every way."""

@@ -8,10 +8,13 @@ import pytensor.tensor as pt
 
 from mixsift import limits
 from mixsift.backends.bayes.correlations import pattern_of
-from mixsift.backends.bayes.graph.responses import observe, reported, require_covered
+from mixsift.backends.bayes.graph.correlations import powers_of, root_of_partials
+from mixsift.backends.bayes.graph.repeated import observe_subjects, visit_matrix
+from mixsift.backends.bayes.graph.responses import Inputs, observe, reported, require_covered
 from mixsift.backends.bayes.names import ROWS, Names
 from mixsift.backends.bayes.priors import Prior, Priors, prior_names
 from mixsift.backends.bayes.rows import Likelihood
+from mixsift.covariances.residual import ByVisit
 from mixsift.model.matrix import RandomColumns, fitted_matrix
 
 
@@ -32,7 +35,20 @@ class Graph:
             eta = self._fixed_part(coef)
             for index, columns in enumerate(self._matrix.random):
                 self._add_effects(eta, index, columns)
-            observe(self.names.response, likelihood.family.on_rows(self.names.rows), eta, extra)
+            if model.formula.repeated:
+                self._observe_repeated(model.formula.repeated.structure, eta, extra)
+            else:
+                family = likelihood.family.on_rows(self.names.rows)
+                observe(self.names.response, family, eta, [1.0] if model.formula.known else extra)
+
+    def _observe_repeated(self, kind: str, eta: list[Any], extra: list[Any]) -> None:
+        visits, family, prior = self.likelihood.problem.visits, self.likelihood.family, self.priors.residual
+        if isinstance(structure := visits.structure(kind), ByVisit):
+            value = visit_matrix(structure, visits, self.names, float(prior.arguments[0]))
+        else:
+            value = _positive(prior, "range")[None]
+        sd = Inputs(family, eta, extra, in_model=True).sd
+        observe_subjects(self.names.response, family.y, eta[0], sd, visits, kind, value)
 
     def _shift(self, at: int, coef: dict[int, Any]) -> Any:
         """What an intercept or a threshold gains as the predictors move from zero to their means."""
@@ -130,19 +146,11 @@ class Graph:
         shapes, size = self.priors.correlation_shapes(index, covariance), covariance.size
         shares = pm.Beta(f"{label} correlation shares", shapes, shapes)
         if covariance.is_free:
-            rows, partial = [], iter(2 * shares[at] - 1 for at in range(len(shapes)))
-            for a in range(size):
-                row, rest = [], pt.ones(())
-                for _ in range(a):
-                    row.append(rest * (each := next(partial)))
-                    rest = rest * pt.sqrt(1 - each**2)
-                rows.append(pt.stack([*row, rest, *[pt.zeros(())] * (size - a - 1)]))
-            root = pt.stack(rows)
+            root = root_of_partials(2 * shares - 1, size)
             matrix = root @ root.T
         else:
             powers, low = pattern_of(covariance)
-            rho = low + (1 - low) * shares[0]
-            matrix = pt.stack([rho**each for each in range(int(powers.max()) + 1)])[powers.astype(int)]
+            matrix = powers_of(low + (1 - low) * shares[0], powers)
             root = pt.linalg.cholesky(matrix)
         for (a, b), name in self.names.correlations[index].items():
             pm.Deterministic(name, matrix[a, b])

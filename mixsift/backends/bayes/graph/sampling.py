@@ -10,6 +10,7 @@ import pymc as pm
 
 from mixsift.backends.bayes.draws import Draws
 from mixsift.backends.bayes.graph.building import Graph
+from mixsift.backends.bayes.names import RESIDUAL
 from mixsift.backends.bayes.priors import Priors
 from mixsift.backends.bayes.rows import Likelihood
 from mixsift.backends.bayes.sampling import Chains, Run, run_chains
@@ -42,7 +43,12 @@ def _draws(graph: Graph, chains: Chains) -> Draws:
             matrix[:, a, b] = matrix[:, b, a] = values[name][:, 0]
         roots.append(columns(sds)[..., None] * np.linalg.cholesky(matrix))
     effects = [name for factor in graph.likelihood.factors for index in factor.blocks for name in names.effects[index]]
-    return Draws(columns(names.coefficients), columns(names.extra), tuple(roots), columns(effects), stats)
+    formula, residual = graph.likelihood.model.formula, None
+    if formula.repeated:
+        size = len(graph.likelihood.problem.visits.times)
+        residual = values[RESIDUAL].reshape(count, size, size) if RESIDUAL in values else values["range"]
+    extra = np.ones((count, 1)) if formula.known else columns(names.extra)
+    return Draws(columns(names.coefficients), extra, tuple(roots), columns(effects), stats, residual)
 
 
 def prior_groups(model: Any, draws: int, seed: int) -> dict[str, Any]:

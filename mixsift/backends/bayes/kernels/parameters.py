@@ -6,7 +6,7 @@ from typing import Any
 from mixsift.backends.bayes.kernels.arrays import add, dot
 from mixsift.compiled import kernel
 
-FREE, INCREMENT, POSITIVE, CORRELATION = range(4)
+FREE, INCREMENT, POSITIVE, CORRELATION, KNOWN = range(5)
 BEND = 0.25
 """A positive parameter is s sinh(BEND softplus(t)): logarithmic near 0 and far above s, and linear between."""
 
@@ -16,12 +16,16 @@ def constrain(free: Any, kinds: Any, shapes: Any, lows: Any, values: Any, chain:
     """The log Jacobian, with the LKJ prior. `chain` gets each value's derivative, and `tilt` the result's.
 
     A correlation runs from its `lows` to 1, and has a symmetric beta prior on that range.
+    A known value ignores its coordinate, which is standard normal.
     """
     total = 0.0
     for a in range(len(kinds)):
         t = free[a]
         if kinds[a] == FREE:
             values[a], chain[a], tilt[a] = t, 1.0, 0.0
+        elif kinds[a] == KNOWN:
+            values[a], chain[a], tilt[a] = shapes[a], 0.0, -t
+            total -= 0.5 * t * t
         elif kinds[a] == INCREMENT:
             chain[a], tilt[a] = math.exp(t), 1.0
             values[a] = values[a - 1] + chain[a]
