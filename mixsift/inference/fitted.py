@@ -64,7 +64,7 @@ class Search(Protocol):
         """The most that the p-value of a test of `size` combinations is multiplied by."""
 
     def errors(self, weights: np.ndarray, se: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The standard errors and df of combinations, once they allow for any groups that the search dropped."""
+        """The standard errors and df of combinations, once they allow for the terms and groups that it dropped."""
 
     @property
     def knows_gaps(self) -> bool:
