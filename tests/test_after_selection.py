@@ -1,6 +1,8 @@
 """The winner's tests and intervals allow for the search. All data are simulated."""
 
+import importlib
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,7 +31,8 @@ def assert_wider(table, plain):
     known = plain.lower.notna()
     table, plain = table[known], plain[known]
     assert np.isfinite(table[["lower", "upper"]]).all(axis=None)
-    assert (table.lower <= plain.lower + 1e-9).all() and (table.upper >= plain.upper - 1e-9).all()
+    assert (table.lower <= plain.lower + 1e-9).all()
+    assert (table.upper >= plain.upper - 1e-9).all()
     assert (table.upper - table.lower > plain.upper - plain.lower + 1e-4).any()
 
 
@@ -92,7 +95,9 @@ def test_who_keeps_plain_tests(ranking):
     plain = ranking.best.tidy(selection="ignore")
     pd.testing.assert_frame_equal(plain, ms.fit(ranking.best.formula, study()).tidy(), rtol=1e-4)
     pd.testing.assert_frame_equal(plain, search(selection="ignore").best.tidy())
-    assert ranking.confidence_set().best.search and not (ranking[1].search or ranking.significant().best.search)
+    assert ranking.confidence_set().best.search
+    assert not (ranking[1].search)
+    assert not (ranking.significant().best.search)
     assert "truncated" in ranking._methods()
     with pytest.raises(ms.MixsiftError, match="selection"):
         ranking.best.tidy(selection="none")
@@ -140,7 +145,8 @@ def test_dropped_groups_still_count():
     w = rng.normal(size=20)[g]
     data = {"y": 0.8 * w + 0.25 * rng.normal(size=20)[g] + rng.normal(size=200), "w": w, "g": g}
     best = search("y ~ w + (1 | g)", data, criterion="bic", keep=["w"]).best
-    assert best.formula == "y ~ w" and "levels of g" in best.search.description
+    assert best.formula == "y ~ w"
+    assert "levels of g" in best.search.description
     pd.testing.assert_frame_equal(
         best.confint(terms="w"), ms.fit("y ~ w + (1 | g)", data).confint(terms="w"), rtol=1e-3
     )
@@ -156,7 +162,8 @@ def test_a_separated_term_does_not_spoil_the_rest():
     data = study().assign(y=lambda d: 1 * (d.y > 0.3), rare="usual")
     data.loc[data.index[data.y == 1][0], "rare"] = "a few"
     best = search("y ~ a + b + c + rare", data, "binomial", criterion="bic").best
-    assert "rare" not in best.formula and best.search.knows_gaps
+    assert "rare" not in best.formula
+    assert best.search.knows_gaps
     assert_wider(best.tidy(), best.tidy(selection="ignore"))
 
 
@@ -196,4 +203,25 @@ def test_pooled_intervals_hold_the_fullest_models():
     ranking = search("y ~ a + b + c + (1 | g)", criterion="bic")
     fullest = ms.fit("y ~ a + b + c + (1 | g)", study()).tidy()
     for table in (ranking.average(n_jobs=1).full, ranking.stability(5, n_jobs=1).intervals):
-        assert (table.lower <= fullest.lower + 1e-4).all() and (table.upper >= fullest.upper - 1e-4).all()
+        assert (table.lower <= fullest.lower + 1e-4).all()
+        assert (table.upper >= fullest.upper - 1e-4).all()
+
+
+def test_with_few_rows_the_fullest_model_gives_the_variance():
+    formula, data = "y ~ a + b + c + d + e + h + i + j", study(n=16, columns="abcdehij")
+    best, fullest = search(formula, data).best, ms.fit(formula, data)
+    plain = best.tidy(selection="ignore")
+    se, df = best.search.errors(np.eye(len(plain)), plain.se.to_numpy(), plain.df.to_numpy())
+    np.testing.assert_allclose(se, plain.se * fullest.sigma / best.refit(reml=True).sigma)
+    assert (df == 16 - 9).all()
+
+
+@pytest.mark.slow
+def test_a_slice_of_the_benchmark(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    benchmark = importlib.import_module("after_selection")
+    rows = benchmark.table_of(benchmark.simulate(["gaussian"], 40, copies=30, average_every=0, stability_every=0))
+    means = rows.groupby("measure").value.mean()
+    assert means["false positives"] < 0.15 < 0.3 < means["plain false positives"]
+    assert means["coverage"] > 0.92
+    assert means["infinite limits"] == 0
