@@ -87,3 +87,4 @@ class Posterior(NamedTuple):
     """Every parameter but the group effects, by chain and draw."""
     priors: tuple[tuple[str, str], ...]
     inference_data: Callable[..., Any]
+    residual: np.ndarray | None = None

@@ -27,7 +27,7 @@ def sections(fit: Fitted, *, df: str = "auto", checks: bool = True) -> list[Sect
         _term_section(fit, df),
         threshold_section(fit, df),
         _random_section(fit),
-        _visits_section(fit),
+        visits_section(fit),
         *([*check_sections(fit), failed_section(fit)] if checks else ()),
     ]
     return [section for section in found if section.parts]
@@ -138,7 +138,7 @@ def _random_section(fit: Fitted) -> Section:
     return Section("Random effects" if fit.model.formula.bars else "Variation", parts)
 
 
-def _visits_section(fit: Fitted) -> Section:
+def visits_section(fit: Fitted) -> Section:
     """Each visit's residual SD, and its correlations with the earlier ones."""
     matrix, term = fit.residual_cov, fit.model.formula.repeated
     if matrix is None or not term:

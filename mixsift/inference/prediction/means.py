@@ -27,7 +27,7 @@ def linear_predictor(fit: Fitted, matrix: ModelMatrix, groups: str) -> np.ndarra
 
 def point(fit: Fitted, matrix: ModelMatrix, request: Request) -> np.ndarray:
     """(K, n)"""
-    if fit.posterior and matrix.n and not is_linear(fit.likelihood, request):
+    if fit.posterior and matrix.n and (matrix.visits or not is_linear(fit.likelihood, request)):
         return posterior_band(fit, matrix, request._replace(interval=None)).estimate
     eta = linear_predictor(fit, matrix, request.groups)
     return predicted(fit.likelihood, matrix, request, eta, fit.estimate.extra, fit.estimate.factors)

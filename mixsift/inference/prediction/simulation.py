@@ -76,6 +76,7 @@ def simulate(fit: Fitted, n: int = 1, *, groups: str = "population", seed: Any =
             at = rng.integers(len(draws.coef))
             factors = tuple(each[at] for each in draws.factors)
             estimate = replace(estimate, coef=draws.coef[at], extra=draws.extra[at], factors=factors)
+            estimate = estimate if draws.residual is None else replace(estimate, residual=draws.residual[at])
             effects = [each[at] for each in draws.effects] if groups == "conditional" else []
         eta = matrix.eta(estimate.coef, new_effects(fit, estimate, rng) if groups == "population" else effects)
         if fit.model.formula.repeated:
