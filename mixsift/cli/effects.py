@@ -29,7 +29,7 @@ def effect_sections(result: Any, options: Options) -> list[Section]:
     def only(*names: str) -> Options:
         return {name: options[name] for name in names if name in options}
 
-    grid = only("by", "scale", "level") | {"weights": "proportional" if "proportional" in options else "equal"}
+    grid = only("by", "part", "scale", "level") | {"weights": "proportional" if "proportional" in options else "equal"}
     grid["at"] = {name: _typed(fit, name, texts) for name, texts in options.get("at", ())}
     if "average_responses" in options:
         grid = {"scale": "response"} | grid | {"average": "response"}

@@ -77,7 +77,7 @@ def as_frame(data: Any) -> pd.DataFrame:
             f"The data must be a pandas or polars frame or a dict of arrays, not {type(data).__name__}. "
             "To use a file, pass mixsift.read(path)."
         )
-    return data
+    return data.copy(deep=False)  # pandas 2 caches a frame's columns, which then keep the attrs they first had.
 
 
 def _whole_numbers_kept(given: Any) -> Any:

@@ -16,6 +16,10 @@ from mixsift.report.headings import heading
 from mixsift.report.html import fragment
 from mixsift.report.text import Summary
 from mixsift.results import table_entries as entries
+from mixsift.results.curve import CurveFit
+from mixsift.results.curve_groups import GroupedCurves
+from mixsift.results.curve_mixed import MixedCurveFit
+from mixsift.results.curve_mixed_selection import MixedCurveSelection
 from mixsift.results.curve_selection import CurveSelection
 from mixsift.results.fit import Fit
 from mixsift.results.table_entries import Contribution, Entry, Labeller
@@ -109,11 +113,12 @@ def table(
         raise MixsiftError(f"A table takes from 1 to {limits.TABLE_MODELS} models, not {len(listed):,}.")
     found = []
     for fit, _, more in listed:
-        fit = fit.tested_by(df)
-        if isinstance(fit, Fit):
-            own = entries.of_fit(fit, label, ratios, level, variances)
+        if isinstance(fit, MixedCurveFit):
+            own = entries.of_mixed_curve(fit, label, level, variances, df)
+        elif isinstance(fit, CurveFit):
+            own = entries.of_curve(fit.tested_by(df), label, level, variances)
         else:
-            own = entries.of_curve(fit, label, level, variances)
+            own = entries.of_fit(fit.tested_by(df), label, ratios, level, variances)
         found.append(own._replace(entries=[*own.entries, *more]))
     for name in label.labels:
         if name not in label.known:
@@ -125,18 +130,18 @@ def table(
 
 
 def _listed(model: Any, top: int, label: Labeller) -> Iterator[_Listed]:
-    if isinstance(model, Ranking | CurveSelection) or getattr(model, "saved_kind", "").endswith("selection"):
+    if isinstance(model, Ranking | CurveSelection | MixedCurveSelection):
         rows, criterion = model.table.reset_index(drop=True), heading(model.criterion)
         columns = {model.criterion: (criterion, "score"), "delta": (f"Δ{criterion}", "score")}
         for at, row in rows[rows["status"] != "failed"].head(top).iterrows():
             more = entries.from_row(row, columns | {"weight": ("Weight", "share")}, label)
             yield _Listed(model[at], f"Rank {at + 1}", more)
-    elif getattr(model, "saved_kind", "") == "ladder":
+    elif getattr(model, "saved_kind", "") == "ladder":  # A ladder's own report holds a table, so it imports this file.
         for at, row in model.table[model.table["status"] != "failed"].iterrows():
             yield _Listed(model[at], row["step"].capitalize(), entries.from_row(row, _STEP_TEST, label) if at else ())
-    elif getattr(model, "saved_kind", "") == "curve-groups":
+    elif isinstance(model, GroupedCurves):
         yield from (_Listed(fit, name) for name, fit in model.items())
-    elif isinstance(model, Fit) or (hasattr(model, "saved_kind") and hasattr(model, "params")):
+    elif isinstance(model, Fit | CurveFit | MixedCurveFit):
         yield _Listed(model)
     else:
         raise MixsiftError(f"A table is of fits, curves, ladders and rankings, not of a {type(model).__name__}.")

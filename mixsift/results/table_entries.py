@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mixsift.curves.mixed.structure import logged
 from mixsift.errors import MixsiftError
 from mixsift.formulas.terms import prefixed
 from mixsift.formulas.variables import columns_used
@@ -16,6 +18,8 @@ from mixsift.inference.fitted import tests_are_refitted
 from mixsift.inference.hypotheses.selective import search_notes
 from mixsift.inference.hypotheses.wald import rule
 from mixsift.results.boundaries import boundaries
+from mixsift.results.curve import CurveFit
+from mixsift.results.curve_mixed import MixedCurveFit
 from mixsift.results.fit import Fit
 from mixsift.results.reproduction import family_in_words
 
@@ -81,10 +85,9 @@ def of_fit(fit: Fit, label: Labeller, ratios: bool | None, level: float, varianc
         raise MixsiftError(f"Ratios need a logit or log link, and the family is {fit.family}. Leave out ratios=True.")
     ratio = "" if ratios is False else ratio
     entries = [*_coefficients(fit, label, level, bool(ratio)), *_variation(fit, label, variances), *_shares(fit, label)]
-    entries.append(Entry(SIZES, "rows", label("rows", "Observations"), fit.problem.sample_size, kind="count"))
+    entries.append(_observations(fit.problem.sample_size, label))
     for group in fit.model.formula.groups:
-        name, count = ":".join(group), len(fit.problem.design.variables.group(group).levels)
-        entries.append(Entry(SIZES, f"groups {name}", f"Groups: {label(name)}", count, kind="count"))
+        entries.append(_groups(":".join(group), len(fit.problem.design.variables.group(group).levels), label))
     detail = fit.likelihood.description.rstrip(".")
     notes = [f"The family is {family_in_words(fit.family)}" + f"; {detail}" * bool(detail) + "."]
     if fit.posterior:
@@ -102,20 +105,62 @@ def of_fit(fit: Fit, label: Labeller, ratios: bool | None, level: float, varianc
     )
 
 
-def of_curve(fit: Any, label: Labeller, level: float, variances: bool) -> Contribution:
-    limits, entries = fit.confint(level), []
-    for name, estimate in fit.params.items():
-        known = name not in getattr(fit, "undetermined", ())
-        numbers = [estimate, fit.se[name], *limits.loc[name, ["lower", "upper"]]] if known else [math.nan] * 4
-        entries.append(Entry._make(["Parameters", name, label(name), *numbers, math.nan, "coefficient"]))
-    for name, sd in getattr(fit, "random_sd", {}).items():
-        group, _, effect = name.partition("|")
-        entries.append(_spread(f"sd({name})", f"{label(group)}, {label(effect)}", sd, label, variances))
-    entries.append(_residual(fit.sigma, label, variances))
-    entries += [Entry(SIZES, "rows", label("rows", "Observations"), fit.nobs, kind="count"), *_criteria(fit, label)]
-    notes = [f"The curve is {fit.equation}.", "Intervals are Wald intervals."]
-    notes += [f"The fit is flagged as {fit.status} ({fit.note})."] * (fit.status != "ok")
-    return Contribution(entries, "Estimate", notes)
+def of_curve(fit: CurveFit, label: Labeller, level: float, variances: bool) -> Contribution:
+    table = pd.concat([fit.table[["estimate", "se"]], fit.confint(level)], axis=1)
+    entries = [*_parameters(table, "Parameters", label), _residual(fit.sigma, label, variances)]
+    entries += [_observations(fit.nobs, label), *_criteria(fit, label)]
+    return Contribution(
+        entries, "Estimate", [f"The curve is {fit.equation}.", "Intervals are Wald intervals.", *_flag(fit)]
+    )
+
+
+def of_mixed_curve(fit: MixedCurveFit, label: Labeller, level: float, variances: bool, df: str) -> Contribution:
+    table, group = fit.tidy(level, df=df), fit.structure.group_name if fit.n_groups else ""
+    logs = {logged(name): name for name in fit.structure.logs if logged(name) in table.index}
+    with np.errstate(over="ignore"):
+        typical = np.exp(table.loc[list(logs), ["estimate", "lower", "upper"]]).rename(index=logs)
+    entries = [*_parameters(table, "Parameters", label), *_parameters(typical, "Typical values", label)]
+    for name, (kind, value) in fit.variance_components()[["kind", "estimate"]].iterrows():
+        what = f"{label(group)}, " + " with ".join(
+            map(label, re.sub(r"^(?:sd|cor)\((.*)\)$", r"\1", name).partition("|")[2].split(", "))
+        )
+        if kind == "sd":
+            entries.append(_spread(name, what, value, label, variances))
+        elif kind == "correlation":
+            entries.append(Entry(RANDOM, name, label(name, f"Correlation: {what}"), value, kind="share"))
+        elif fit.error == "constant":
+            entries.append(_residual(value, label, variances))
+        else:
+            entries.append(Entry(RANDOM, f"error {name}", label(f"error {name}", f"Error: {name}"), value))
+    entries += [
+        _observations(fit.nobs, label),
+        *[_groups(group, fit.n_groups, label)] * bool(group),
+        *_criteria(fit, label),
+    ]
+    freedom = "corrected between-within" if df in ("auto", "corrected") else df
+    notes = [
+        f"The curve is {fit.equation}.",
+        f"Residuals have {fit.study.error.title}.",
+        f"Intervals and p-values are Wald's, with {freedom} degrees of freedom.",
+    ]
+    return Contribution(entries, "Estimate", [*notes, *_flag(fit), *fit._cautions()])
+
+
+def _parameters(table: pd.DataFrame, section: str, label: Labeller) -> list[Entry]:
+    numbers = table.reindex(columns=["estimate", "se", "lower", "upper", "p"])
+    return [Entry._make([section, name, label(name), *row, "coefficient"]) for name, row in numbers.iterrows()]
+
+
+def _flag(fit: Any) -> list[str]:
+    return [f"The fit is flagged as {fit.status} ({fit.note})."] * (fit.status != "ok")
+
+
+def _observations(count: float, label: Labeller) -> Entry:
+    return Entry(SIZES, "rows", label("rows", "Observations"), count, kind="count")
+
+
+def _groups(name: str, count: int, label: Labeller) -> Entry:
+    return Entry(SIZES, f"groups {name}", label(f"groups {name}", f"Groups: {label(name)}"), count, kind="count")
 
 
 def _coefficients(fit: Fit, label: Labeller, level: float, as_ratios: bool) -> Iterator[Entry]:

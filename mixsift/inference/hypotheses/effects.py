@@ -23,6 +23,7 @@ from mixsift.inference.hypotheses.wald import covariance_of, rule, tidy, wald, w
 from mixsift.inference.prediction.bands import Request
 from mixsift.inference.prediction.draws import is_linear
 from mixsift.inference.prediction.means import band
+from mixsift.inference.prediction.parts import meaning_of_part, seen_through
 from mixsift.model.nesting import spans
 from mixsift.report.noted import noted
 
@@ -78,6 +79,7 @@ def marginal_means(
     average: str = "link",
     level: float = 0.95,
     df: str = "auto",
+    part: str | None = None,
 ) -> pd.DataFrame:
     """The mean of a typical group at each combination of `by` and `factors`, as LSMEANS and emmeans give it.
 
@@ -90,7 +92,9 @@ def marginal_means(
         weights: `equal`, or `proportional` to how often the other factors' levels occur.
         average: `link` averages the linear predictor; `response` averages the means or probabilities, as emmeans
             does for a nominal or ordinal outcome.
+        part: `zi`, `hurdle`, `disp` or `mean`, as in `predict`.
     """
+    fit, scale = seen_through(fit, part, scale)
     grid, inverse = _grid(fit, [*listed(by), *listed(factors)], at, scale, weights, average), response_inverse(fit)
     family, cells = fit.likelihood, grid.cells()
     if scale == "link":
@@ -104,7 +108,9 @@ def marginal_means(
         table = pd.DataFrame(
             {name: np.where(estimable, each, np.nan).ravel() for name, each in found._asdict().items()}
         )
-    if scale == "link":
+    if meaning_of_part(fit):
+        quantity = meaning_of_part(fit)
+    elif scale == "link":
         quantity = f"on the scale of {_link_scale(fit)}"
     else:
         quantity = "probabilities" if family.gives_probabilities else f"in the units of {inverse.name}"
@@ -130,6 +136,7 @@ def contrast(
     average: str = "link",
     level: float = 0.95,
     df: str = "auto",
+    part: str | None = None,
 ) -> pd.DataFrame:
     """Differences between marginal means, with odds or rate ratios where the link gives them.
 
@@ -145,7 +152,9 @@ def contrast(
         scale: `link`, or `response` for differences of means or probabilities.
         weights: As in `marginal_means`.
         average: As in `marginal_means`.
+        part: As in `marginal_means`.
     """
+    fit, scale = seen_through(fit, part, scale)
     if adjust not in ADJUSTMENTS:
         raise unknown("adjustment", adjust, ADJUSTMENTS)
     if adjust != "none":
@@ -165,8 +174,10 @@ def contrast(
         cells, outputs = by_output(fit, compared.rows, scale), np.arange(len(table) // len(compared.rows))
         families = (outputs[:, None] * len(compared.rows) + compared.families).ravel()
         sentences, facts = grid.described("" if is_plain else average)
-    elif by or across or at or control is not None or (scale, weights, average) != ("link", "equal", "link"):
-        raise MixsiftError("by=, across=, control=, at=, scale=, weights= and average= go with a predictor's name.")
+    elif by or across or at or part or control is not None or (scale, weights, average) != ("link", "equal", "link"):
+        raise MixsiftError(
+            "by=, across=, control=, at=, scale=, weights=, average= and part= go with a predictor's name."
+        )
     elif adjust in ("tukey", "dunnett"):
         raise MixsiftError("Weights on coefficients take adjust='holm' or adjust='bonferroni'.")
     else:
@@ -183,7 +194,9 @@ def contrast(
     )
     table, ratio = family_wise(fit, gradient, table, together), fit.likelihood.mean_link.ratio * (scale == "link")
     table = pd.concat([cells, table, *([_as_ratios(table)] if ratio else [])], axis=1)
-    if scale == "link":
+    if meaning_of_part(fit):
+        unit = f"between means that are {meaning_of_part(fit)}"
+    elif scale == "link":
         unit = f"on the scale of {_link_scale(fit)}"
     else:
         unit = (
@@ -264,7 +277,7 @@ def _link_scale(fit: Fitted) -> str:
 
 def response_inverse(fit: Fitted) -> Inverse:
     """What takes a mean of the response, as the formula has it, to the units of the data."""
-    if fit.likelihood.discrete:
+    if fit.likelihood.discrete or meaning_of_part(fit):
         return Inverse(fit.model.formula.response)
     return inverse_of(fit.model.formula.response, fit.problem.design.variables.interpreter)
 
