@@ -101,15 +101,17 @@ def dispersion(seen: Observations) -> list[Finding]:
     if not total:
         return []
     is_over = total.observed > total.expected
-    remedy = other_family(fit, "compois")
-    if is_over:
-        remedy = other_family(fit, fit.likelihood.dispersed_as, "betabinomial")
-        remedy = remedy or other_family(fit, "negbin", "genpoisson")
+    family = fit.likelihood
+    if family.gives_probabilities:
+        remedy = other_family(fit, "betabinomial") * is_over
+    elif is_over or (family.limit and fit.status != "singular"):
+        remedy = other_family(fit, "negbin", "negbin1")
+    else:
+        remedy = other_family(fit, "compois")
     meaning = (
         f"The response varies {'more' if is_over else 'less'} than the model allows: its squared Pearson residuals "
         f"average {total.observed:.3g}, where {total.expected:.3g} is expected."
     )
-    remedy = remedy if is_over or not fit.likelihood.gives_probabilities else ""
     return [Finding("dispersion", "", "mean square", total.observed, total.expected, total.p(), meaning, remedy)]
 
 
