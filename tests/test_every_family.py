@@ -42,6 +42,8 @@ def plain_response(family, trials, eta, z, rng):
         return pd.Categorical(np.digitize(latent, [-0.7, 0.9]), ordered=True)
     if family.gives_probabilities:
         return rng.binomial(trials, special.expit(latent)) if trials > 1 else (latent > 0).astype(int)
+    if family.special_case:
+        return rng.binomial(12, special.expit(0.6 * eta - 0.7))
     if family.discrete:
         return rng.poisson(np.exp(1 + 0.6 * latent))
     if family.masses == (0,):

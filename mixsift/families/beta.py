@@ -86,11 +86,10 @@ class Beta(TakesZeros, Dispersed):
         return False
 
     def latent_variance(self, eta: np.ndarray, extra: np.ndarray) -> float:
-        """The beta's variance at the rows' average η, taken to the link scale by the delta method."""
-        centre = np.average(eta[0], weights=self.frequencies)
-        low, mean, high = self.mean_link.tails(centre + _STEP * np.arange(-1, 2))[0]
-        shrunk = np.average(np.broadcast_to(1 / (1 + self.dispersion(eta, extra)), len(self.y)), None, self.frequencies)
-        return float(shrunk * mean * (1 - mean) / ((high - low) / (2 * _STEP)) ** 2)
+        """The variance at the rows' average η, taken to the link scale by the delta method."""
+        eta = np.vstack([np.full(eta.shape[1], np.average(eta[0], weights=self.frequencies)), eta[1:]])
+        slope = (self.mean(eta + _STEP, extra) - self.mean(eta - _STEP, extra)) / (2 * _STEP)
+        return float(np.average((self.variance(eta, extra) / slope**2)[0], weights=self.frequencies))
 
     def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A draw that would round to 0 or 1 is the nearest number between them."""

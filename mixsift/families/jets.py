@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from mixsift.compiled import inlined
 from mixsift.families import elementary
@@ -45,11 +46,18 @@ class Emitter(NamedTuple):
             return a + b
         return self.builder.fadd(self.constant(a), self.constant(b), flags=_FLAGS)
 
+    def memo(self, size: int) -> Any:
+        """Room for `size` numbers that a kernel wants to keep from row to row. They are zero before the first row."""
+        with self.builder.goto_entry_block():
+            room = cgutils.alloca_once(self.builder, ir.ArrayType(ir.DoubleType(), size), zfill=True)
+            return cgutils.gep_inbounds(self.builder, room, 0, 0)
+
     def call(self, kernel: Any, *arguments: Any) -> Any:
         """A compiled kernel's result. Arguments are instructions, floats, truth values or whole numbers."""
         whole: dict[type, Any] = {int: ir.IntType(64), bool: ir.IntType(1)}
         values = [whole.get(type(each), self.constant)(each) for each in arguments]
-        kinds = {"double": types.float64, "i64": types.int64, "i1": types.boolean}
+        kinds: dict[str, Any] = {"double": types.float64, "i64": types.int64, "i1": types.boolean}
+        kinds["double*"] = kinds["ptr"] = types.CPointer(types.float64)
         callee = types.Dispatcher(kernel)
         signature = callee.get_call_type(self.context.typing_context, tuple(kinds[str(v.type)] for v in values), {})
         return self.context.get_function(callee, signature)(self.builder, values)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mixsift.compiled import inlined, kernel
+from mixsift.compiled import inlined, kernel, out_of_line
 from mixsift.errors import MixsiftError
 from mixsift.families import elementary, jets
 from mixsift.families.base import Constraints, Extra
@@ -55,7 +55,7 @@ class Tweedie(TakesZeros, Dispersed):
         q, log_ratio = a * rest, jets.clip(eta - log_y, 300)
         log_count = q * log_y - jets.log(square * q)
         count, growth = jets.exp(log_count), jets.expm1(q * log_ratio)
-        f, f1, f2, f3, g, g1, g2 = jets.results(_series, 7, log_count, a, y > 0)
+        f, f1, f2, f3, g, g1, g2 = jets.results(_series, 7, log_count, a, y > 0, y.emitter.memo(2 * _TABLE))
         step = log_count.change
         series = f + step * (f1 + step * (f2 * 0.5 + step * f3 * (1 / 6)))
         series += jets.log(a).change * (g + step * (g1 + step * g2 * 0.5))
@@ -132,20 +132,31 @@ _LOGS = np.log(np.maximum(np.arange(_TABLE), 1))
 _SATURATED = np.array([j * _LOGS[j] - j - math.lgamma(j + 1) for j in range(_TABLE)])
 
 
+@kernel
+def _remainder(x: float) -> tuple[float, float]:
+    out_of_line()
+    value, slope, _, _ = elementary.gamma_remainder(x)
+    return value, slope
+
+
 @inlined
-def _term(j: float, log_m: float, m: float, a: float) -> tuple[float, float]:
-    """The log of one term of `_series`, and its slope in log a."""
+def _term(j: float, log_m: float, m: float, a: float, memo: Any) -> tuple[float, float]:
+    """The log of one term of `_series`, and its slope in log a. All rows share a, so `memo` keeps h(j a)."""
     if j < _TABLE:
-        distance, saturated = m - j - j * (log_m - _LOGS[int(j)]), _SATURATED[int(j)]
+        at = int(j)
+        if memo[2 * at + 1] == 0.0:
+            memo[2 * at], memo[2 * at + 1] = _remainder(j * a)
+        distance, saturated = m - j - j * (log_m - _LOGS[at]), _SATURATED[at]
+        remainder, slope = memo[2 * at], memo[2 * at + 1]
     else:
         distance = m - j - j * elementary.log_near_one(m / j, (m - j) / j)
         saturated = -0.5 * elementary.log(j) - elementary.HALF_LOG_2PI - (1 / 12 - 1 / (360 * j * j)) / j
-    remainder, slope, _, _ = elementary.gamma_remainder(j * a)
+        remainder, slope = _remainder(j * a)
     return saturated - (1.0 + a) * distance - remainder, -a * distance - slope
 
 
 @kernel
-def _series(log_m: float, a: float, is_needed: bool) -> Any:
+def _series(log_m: float, a: float, is_needed: bool, memo: Any) -> Any:
     """S = log(y · the density at y = μ), where m is the mean number of gamma variables and a their shape.
 
     Returns S and three derivatives in log m; then ∂S/∂log a and two derivatives of that in log m. They are cumulants
@@ -156,14 +167,14 @@ def _series(log_m: float, a: float, is_needed: bool) -> Any:
     m, b = elementary.exp(log_m), 1.0 + a
     stride = max(np.floor(0.5 * math.sqrt(m / b)), 1.0) if m * b > 80.0 else 1.0
     centre = max(np.floor(m + 0.5), 1.0)
-    peak, central_slope = _term(centre, log_m, m, a)
+    peak, central_slope = _term(centre, log_m, m, a, memo)
     total, s1, s2, s3, u0, u1, u2 = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for direction in (-stride, stride):
         for step in range(1, _MOST_TERMS):
             s = step * direction
             if centre + s < 1.0:
                 break
-            value, slope = _term(centre + s, log_m, m, a)
+            value, slope = _term(centre + s, log_m, m, a, memo)
             if not value - peak > _NEGLIGIBLE:
                 break
             w = elementary.exp(value - peak)
