@@ -1,6 +1,5 @@
 """Every parameter of a model, in one order and under one set of names."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -54,7 +53,7 @@ class Parameters(list[Parameter]):
             self.pop()
         for block, names in enumerate(self.effects):
             self += [Parameter(f"sd({name})", "sd", (block, i)) for i, name in enumerate(names)]
-            pairs = itertools.combinations(range(len(names)), 2)
+            pairs = problem.blocks(model)[block].pairs
             self += [Parameter(f"cor({pair_name(names, i, j)})", "cor", (block, i, j)) for i, j in pairs]
 
     def named(self, name: str) -> Parameter:

@@ -67,5 +67,11 @@ class Block(NamedTuple):
         return len(self.columns) * len(self.logits)
 
     @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The pairs of its effects that may be correlated."""
+        is_diagonal = all(i == j for i, j in self.covariance.entries)
+        return [] if is_diagonal else [(i, j) for i in range(self.size) for j in range(i + 1, self.size)]
+
+    @property
     def name(self) -> str:
         return prefixed(self.part, ":".join(self.group))

@@ -41,7 +41,7 @@ def require_intercepts(formula: Formula) -> None:
 
 def steps_of(design: Design) -> list[Step]:
     """The steps that add something, from the empty model to the whole formula."""
-    formula, levels, groups = design.formula.within(()), levels_of(design), _coarsest_first(design)
+    formula, levels, groups = design.formula.with_bare_parts(), levels_of(design), _coarsest_first(design)
     spans = {term: {levels[name] for name in term} for term in formula.fixed}
     intercepts = tuple(Bar((INTERCEPT,), bar.group) for bar in formula.bars if INTERCEPT in bar.terms)
     steps, reached = [Step("empty model", formula._replace(fixed=(INTERCEPT,), bars=intercepts))], set()

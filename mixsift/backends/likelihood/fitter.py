@@ -29,6 +29,7 @@ from mixsift.formulas.terms import SUB_MODELS, Term
 from mixsift.model.estimate import PROPAGATED, Estimate, Score
 from mixsift.model.predictor import Model
 
+_SHORT = 0.01
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
 _APPROXIMATIONS = {1: "Laplace", PROPAGATED: "expectation propagation"}
 
@@ -120,11 +121,22 @@ class LikelihoodFitter(Fitter):
             if is_sound(other, optimum) and optimum.value < found.value - SAME_PEAK:
                 start = surface.pack(embedded(self.problem, other.estimate(optimum), other.model, model))
                 found = min(found, optimum_of(surface, start), key=functools.partial(rank_of, surface))
+                if len(other.model.formula.parts) < len(model.formula.parts) and found.value > optimum.value + _SHORT:
+                    raise MixsiftError(
+                        f"The fit breaks down before it reaches that of {other.model.formula}, which it contains. "
+                        "Try backend='quadrature', or fewer random terms in the sub-models."
+                    )
         return surface, found
 
     def _relatives(self, surface: Surface, found: Optimum) -> list[tuple[Surface, Optimum]]:
         """Fits that may lie on a higher peak: with few rows, those without one random term; else the anchor's."""
         model, bars = surface.model, surface.model.formula.bars
+        varied = {bar.part for bar in bars if bar.part}
+        if varied and found.directions is not None:
+            # A sub-model can run to its limit while another settles, and its random terms are then never felt.
+            names = {part.name for part in model.formula.parts}
+            if optional := sorted(names - varied - {"hurdle"}):
+                return [self._cold(Model(model.formula.within(names - {name}), model.family)) for name in optional]
         if self.problem.design.n >= FEW_ROWS:
             warm = self._warm(model) if surface.on_boundary.any() else None
             return [warm] if warm else []
