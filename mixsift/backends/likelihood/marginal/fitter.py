@@ -22,7 +22,9 @@ from mixsift.model.predictor import Model
 
 _TO_FIT, _TO_SCORE = 1e-11, 1e-6
 """The fall in the objective that may remain."""
-_AT_LIMIT, _COLLAPSED, _UNIDENTIFIED = 1e-5, 1e9, 1e-12
+_AT_LIMIT, _UNIDENTIFIED = 1e-5, 1e-12
+_COLLAPSING, _COLLAPSED = 1e3, 1e9
+"""Values of `_sharpest` that explain a search that has not ended, and that fail one that has."""
 _SIMPLIFY = " Use fewer terms, or a covariance with fewer parameters."
 _NO_MAXIMUM = (
     "The likelihood has no maximum: some visit or group is fitted exactly, so its residual variance goes to zero. "
@@ -132,7 +134,7 @@ def _scores(likelihood: Likelihood, found: Minima, active: np.ndarray) -> list[S
         slopes = likelihood.slopes(found.x, solved, likelihood.block_slopes(found.x))
     for at, x in enumerate(found.x):
         if not found.converged[at] or not sharpest[at] < _COLLAPSED:
-            scores.append(Score.failed(NOT_CONVERGED + _SIMPLIFY if sharpest[at] < 1e-3 * _COLLAPSED else _NO_MAXIMUM))
+            scores.append(Score.failed(NOT_CONVERGED + _SIMPLIFY if sharpest[at] < _COLLAPSING else _NO_MAXIMUM))
             continue
         deficient = structure.deficient(x[likelihood.theta])
         notes = [singular_note(deficient)] if deficient else []
