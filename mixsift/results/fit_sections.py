@@ -12,6 +12,7 @@ from mixsift.inference.hypotheses.selective import search_notes
 from mixsift.inference.hypotheses.wald import anova, rule, tidy
 from mixsift.inference.multilevel.summaries import has_groups, icc, r2
 from mixsift.report.document import Facts, Section, Table
+from mixsift.results.boundaries import boundaries
 from mixsift.results.checks import failed_section
 
 _MOST_CORRELATIONS = 12
@@ -26,7 +27,7 @@ def sections(fit: Fitted, *, df: str = "auto", checks: bool = True) -> list[Sect
         _term_section(fit, df),
         threshold_section(fit, df),
         _random_section(fit),
-        _visits_section(fit),
+        visits_section(fit),
         *([*check_sections(fit), failed_section(fit)] if checks else ()),
     ]
     return [section for section in found if section.parts]
@@ -131,12 +132,13 @@ def _random_section(fit: Fitted) -> Section:
     found = [*((name, value) for name, value in facts.items() if value is not None), *_variance_facts(fit)]
     if found:
         parts.append(Facts(found))
+    parts += boundaries(fit)
     if parts and tests_are_refitted(fit):
         parts.append("These are the ML estimates.")
     return Section("Random effects" if fit.model.formula.bars else "Variation", parts)
 
 
-def _visits_section(fit: Fitted) -> Section:
+def visits_section(fit: Fitted) -> Section:
     """Each visit's residual SD, and its correlations with the earlier ones."""
     matrix, term = fit.residual_cov, fit.model.formula.repeated
     if matrix is None or not term:
