@@ -265,3 +265,9 @@ def test_the_command_line_ranks_by_reml(trial, tmp_path, capsys):
     formula = 'bdi ~ month + repeated(month | subject, c("ar1", "cs"))'
     main(["select", str(tmp_path / "trial.csv"), formula, "--reml", "--keep", "month", "--df", "kenward-roger"])
     assert "Kenward and Roger" in capsys.readouterr().out
+
+
+def test_what_rests_on_one_cluster_has_no_robust_error():
+    fit = ms.fit("Reaction ~ Days + I(Subject == 308) + (1 | Subject)", ms.example("sleepstudy"))
+    assert fit.tidy(df="robust").se.isna().tolist() == [False, False, True]
+    assert "No finite estimate" not in str(fit.summary(df="robust", checks=False))

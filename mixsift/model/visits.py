@@ -72,11 +72,19 @@ class Visits:
         if isinstance(self.structure(name), Unstructured):
             attended = np.zeros((len(self.subjects.levels), len(self.times)))
             attended[self.subjects.codes, self.codes] = 1
-            for first, second in np.argwhere(attended.T @ attended == 0):
+            together = attended.T @ attended
+            for first, second in np.argwhere(together == 0):
                 raise MixsiftError(
                     f"No {self.term.group_name} has both {self.term.visit} {self.names[first]} and "
                     f'{self.names[second]}, so "un" cannot estimate their covariance. Merge or drop a visit, or name a '
                     'type with fewer parameters, such as "toeph" or "arh1".'
+                )
+            counts = together.diagonal()
+            for at in np.flatnonzero(counts < (together == counts[:, None]).sum(axis=1)):
+                raise MixsiftError(
+                    f"Only {counts[at]:.0f} levels of {self.term.group_name} have {self.term.visit} {self.names[at]}. "
+                    'Their other visits predict it exactly, so the likelihood of "un" has no maximum. Merge or drop '
+                    'visits, or name a type with fewer parameters, such as "ante" or "arh1".'
                 )
 
     def root(self, name: str, value: np.ndarray, *, inverse: bool = False) -> Any:

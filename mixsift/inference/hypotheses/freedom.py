@@ -53,7 +53,7 @@ class Satterthwaite:
         mean, *parts = fit.problem.predictors(fit.model)
         self.vcov, self._coding, self._size = fit.estimate.vcov, Coding(fit, mean), len(mean.columns)
         self.slopes = (marginal(fit).curvature() if parts else curvature(fit)).slopes(lambda each: each.vcov)
-        self.slopes = self.slopes.reshape(-1, *self.vcov.shape)
+        self.slopes = self.slopes.reshape(len(self.slopes), *self.vcov.shape)
         self.slopes[:, self._size :] = 0
 
     def each(self, weights: np.ndarray) -> np.ndarray:

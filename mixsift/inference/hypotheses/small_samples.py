@@ -10,6 +10,9 @@ from mixsift.errors import MixsiftError, listing
 from mixsift.inference.fitted import Fitted, marginal
 from mixsift.model.matrix import fitted_matrix
 
+_MOSTLY = 0.99
+"""The share of a combination's variance that the residuals must be able to show."""
+
 
 class Replacing:
     """A subclass gives `replaced`, for the mean's coefficients, and the tests of their combinations."""
@@ -112,6 +115,10 @@ class Robust(Replacing):
         moves = np.vstack(scores) @ self._root.T
         self.replaced = moves.T @ moves
 
+    def inflation(self, weights: np.ndarray) -> np.ndarray:
+        """NaN for a combination that rests on one cluster, whose residuals say nothing of its error."""
+        return np.where(np.isnan(self.each(weights)), np.nan, super().inflation(weights))
+
     def scaled_f(self, weights: np.ndarray) -> tuple[float, float]:
         """The adjusted scores of q combinations have the covariances δ_ij own_i - pull_i pull_j' under the model."""
         q, axes = len(weights), np.linalg.qr((weights @ self._root).T).Q
@@ -122,7 +129,7 @@ class Robust(Replacing):
             pulls.append(loadings * shares[:, None] @ directions.mT)
         own, pull = np.concatenate(owns), np.concatenate(pulls)
         sizes, turn = np.linalg.eigh((own - pull @ pull.mT).sum(axis=0))
-        if not sizes[0] > 1e-8:
+        if not sizes[0] > _MOSTLY:
             return 1.0, np.nan
         whiten = (turn / np.sqrt(sizes)).T
         own, pull = whiten @ own @ whiten.T, whiten @ pull

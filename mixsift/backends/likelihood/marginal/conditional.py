@@ -80,18 +80,3 @@ def left_out(point: Point) -> tuple[np.ndarray, np.ndarray]:
         precisions = precisions - (own * (own @ point.solved.effects_kernel[0, :outer, :outer])).sum(axis=1)
     spread = point.rows.spread
     return spread * (point.weighted @ point.solved.combination[0]) / precisions, spread**2 / precisions
-
-
-def log_density(point: Point, coef: np.ndarray, rows: np.ndarray) -> float:
-    """Of the normal response in `rows`, a mask of whole independent clusters, if the mean has the `coef`."""
-    from scipy.sparse.linalg import splu
-
-    data, outer = point.rows, point.rows.n_outer
-    shift = data.fitted - np.linalg.solve(data.spread * data.to_user, coef[: len(data.fitted)])
-    misses, precision = (data.left + data.x @ shift)[rows], point.precision[rows][:, rows]
-    deviance = misses @ precision @ misses - np.log(np.abs(splu(precision.tocsc()).U.diagonal())).sum()
-    if outer:
-        loaded = data.columns()[rows][:, :outer] @ point.likelihood.outer_factor(point.x[None])[0]
-        system, pull = np.eye(outer) + loaded.T @ (precision @ loaded), loaded.T @ (precision @ misses)
-        deviance += np.linalg.slogdet(system)[1] - pull @ np.linalg.solve(system, pull)
-    return float(-0.5 * deviance - rows.sum() * np.log(np.sqrt(2 * np.pi) * data.spread))

@@ -7,4 +7,4 @@ from mixsift.backends.likelihood.marginal.point import Point
 class Examined(Point):
     kenward_roger = small_samples.kenward_roger
     weighted_rows = small_samples.weighted_rows
-    left_out, log_density = conditional.left_out, conditional.log_density
+    left_out = conditional.left_out

@@ -20,7 +20,7 @@ from mixsift.errors import MixsiftError
 from mixsift.model.estimate import Estimate, Score
 from mixsift.model.predictor import Model
 
-_TO_FIT, _TO_SCORE = 1e-11, 1e-6
+_TO_FIND_ZEROS, _TO_FIT, _TO_SCORE = 1e-11, 1e-9, 1e-6
 """The fall in the objective that may remain."""
 _AT_LIMIT, _UNIDENTIFIED = 1e-5, 1e-12
 _COLLAPSING, _COLLAPSED = 1e3, 1e9
@@ -106,7 +106,7 @@ def _best(likelihood: Likelihood, active: np.ndarray, tolerance: float, also: np
     first = starts(likelihood, active)
     if also is not None:
         first = np.concatenate([first, also[None, None]], axis=1)
-    count, tolerance = first.shape[1], _TO_FIT if likelihood.blocks else tolerance
+    count, tolerance = first.shape[1], _TO_FIND_ZEROS if likelihood.blocks else tolerance
     found = minimise(likelihood, np.concatenate(first), active.repeat(count, axis=0), tolerance)
     is_peak = found.converged
     if count > 1:

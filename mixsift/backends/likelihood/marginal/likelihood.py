@@ -72,7 +72,7 @@ class Likelihood:
             if not effects.columns:
                 flat = flat + _covariance(covariance, x[:, own]).reshape(len(x), -1) @ products.T
         if outer:
-            loadings[:, :outer, :outer] = self.outer_factor(x)
+            loadings[:, :outer, :outer] = self._outer_factor(x)
         inverse, logdet = self.patterns.inverted(flat)
         gram = rows.sandwich(inverse)
         system = loadings.mT @ gram @ loadings
@@ -87,7 +87,7 @@ class Likelihood:
         value[~(np.isfinite(value + whole) & (squares > -1e-9))] = np.inf
         return Solved(value, residual, inverse, gram, kernel, effects_kernel, combination)
 
-    def outer_factor(self, x: np.ndarray) -> np.ndarray:
+    def _outer_factor(self, x: np.ndarray) -> np.ndarray:
         """(B, q, q): a root of the covariance of the outer effects."""
         found = np.zeros((len(x), self.rows.n_outer, self.rows.n_outer))
         for (own, covariance), (_, _, levels, columns) in zip(self.blocks, self.rows.effects, strict=True):

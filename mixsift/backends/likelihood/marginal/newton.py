@@ -55,7 +55,7 @@ def minimise(likelihood: Likelihood, x: np.ndarray, active: np.ndarray, toleranc
         moving = going[at]
         at, steps, falls = at[moving], steps[moving] * lengths[at[moving], None], falls[moving]
         if len(at):
-            is_quick = turn < _QUICK_ROUNDS
+            is_quick = turn < max(_QUICK_ROUNDS, likelihood.size)
             there, slope, *informed = likelihood.evaluate(x[at] + steps, active[at], informed=is_quick)
             better = (there < value[at]) & np.isfinite(slope).all(axis=1)
             lengths[at] = np.where(better, np.minimum(4 * lengths[at], 1), lengths[at] / 4)

@@ -36,7 +36,7 @@ def best_units(n: int, subjects: Labels | None, effects: Sequence[tuple[Labels, 
         raise MixsiftError(
             "repeated(), se(), REML with disp(), and Kenward-Roger and robust tests need rows that fall into subjects "
             f"or groups of at most {limits.UNIT_ROWS:,}, with at most {limits.OUTER_EFFECTS:,} random effects that "
-            "span several of those. This model is past that limit."
+            "span several of those. This model is past that limit. disp() has none with reml=False."
         )
     return min(found, key=lambda each: each[0])[1:]
 

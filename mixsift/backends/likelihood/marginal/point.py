@@ -9,6 +9,7 @@ import numpy as np
 from mixsift.backends.likelihood.marginal.likelihood import Likelihood, Solved
 from mixsift.backends.likelihood.marginal.newton import hessians
 from mixsift.backends.protocol import Curvature
+from mixsift.errors import MixsiftError
 from mixsift.model.estimate import Estimate
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
@@ -39,6 +40,8 @@ class Point:
         scale = estimate.coef[len(rows.position) :] if model.formula.parts else np.log(estimate.extra)
         x[likelihood.scale] = np.linalg.solve(rows.disp_to_user, scale[likelihood.scale] - rows.disp_origin)
         if residual:
+            if estimate.residual is not None and estimate.residual.shape != residual.decaying(0).shape:
+                raise MixsiftError("Some visit has no row left, so its covariance cannot be estimated.")
             x[likelihood.shape] = residual.parameters(
                 residual.decaying(0) if estimate.residual is None else estimate.residual
             )

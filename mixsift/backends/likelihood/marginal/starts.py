@@ -4,10 +4,10 @@ import numpy as np
 
 from mixsift.backends.likelihood.marginal.likelihood import Likelihood
 
-_MANY_UNITS = 40
-"""With fewer, a residual covariance can have several peaks."""
-_SCATTERED = 6
-"""More starts, for many correlations of which some rest on few subjects."""
+_MANY_UNITS, _MANY_ROWS = 40, 600
+"""With fewer, the likelihood can have several peaks."""
+_SCATTERED, _SCATTERED_PARAMETERS = 6, 300
+"""More starts, for many correlations of which some rest on few subjects; and their most parameters in all."""
 _SHARES = ((0.6, 0.3), (0.15, 0.9), (0.95, -0.2), (0.4, 0.99))
 """Of each further start: the random effects' share of the SD, and the correlation of neighbouring visits."""
 
@@ -27,7 +27,8 @@ def starts(likelihood: Likelihood, active: np.ndarray) -> np.ndarray:
     )
     if not found or is_thin or (residual and len(patterns.sizes) > 1 and patterns.counts.sum() < _MANY_UNITS):
         diagonal = rows.structure.diagonal
-        for share, rho in _SHARES[: 4 if residual and not found else 3]:
+        is_ample = rows.n >= _MANY_ROWS and all(each.levels >= _MANY_UNITS for each in rows.effects)
+        for share, rho in _SHARES[: (3 if found else 4) if residual else 1 if is_ample else 3]:
             x = np.empty((len(active), likelihood.size))
             x[:, likelihood.scale] = level + 0.5 * np.log1p(-(share**2) * diagonal.any()) * rows.disp.mean(axis=0)
             x[:, likelihood.shape] = residual.parameters(residual.decaying(rho)) if residual else ()
@@ -36,7 +37,8 @@ def starts(likelihood: Likelihood, active: np.ndarray) -> np.ndarray:
             )
             found.append(x)
     if is_thin:
-        found += [found[0] + move for move in np.random.default_rng(0).normal(0, 0.6, (_SCATTERED, likelihood.size))]
+        count = min(_SCATTERED, _SCATTERED_PARAMETERS // likelihood.size)
+        found += [found[0] + move for move in np.random.default_rng(0).normal(0, 0.6, (count, likelihood.size))]
     return np.stack(found, axis=1)
 
 
