@@ -1,9 +1,11 @@
 """Every registered family, alone and with each of its sub-models, through every call.
 
 Nothing here names a family: the data are simulated by its traits, and values are held against its own density.
+A sub-model is written once, so it runs with one family of each sort; with MIXSIFT_EVERY_CASE=1, with all of them.
 """
 
 import functools
+import os
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,17 @@ from mixsift.formulas.terms import OF_ZEROS
 
 pytestmark = pytest.mark.slow
 GROUPS, SIZE = 30, 20
-CASES = [(kind, part) for kind, family in FAMILIES.items() for part in ("", *family.sub_models)]
+EVERY = [(kind, part) for kind, family in FAMILIES.items() for part in ("", *family.sub_models)]
+
+
+def sort_of(kind, part):
+    family = FAMILIES[kind]
+    return (part, family.discrete, family.gives_probabilities) if part else kind
+
+
+CASES = (
+    EVERY if os.environ.get("MIXSIFT_EVERY_CASE") else [*{sort_of(*each): each for each in EVERY[::-1]}.values()][::-1]
+)
 every_case = pytest.mark.parametrize(("kind", "part"), CASES)
 
 
@@ -47,7 +59,9 @@ def plain_response(family, trials, eta, z, rng):
     if family.discrete:
         return rng.poisson(np.exp(1 + 0.6 * latent))
     if family.masses == (0,):
-        return rng.gamma(rng.poisson(np.exp(1 + 0.4 * eta)))
+        return rng.gamma(rng.poisson(np.exp(1.7 + 0.4 * eta)))
+    if family.limit:
+        return eta + rng.standard_t(3, len(eta)) * np.where(z == "b", 1.0, 0.7)
     y = special.expit(0.5 * latent - 1)
     return np.select([y < 0.1, y > 0.55], family.masses, y) if family.masses else y
 

@@ -96,6 +96,8 @@ class Family(ABC):
     gives_probabilities: ClassVar[bool] = False
     """Whether `mean` is of events or categories, for which a prediction interval says nothing."""
     weights_are_precisions: ClassVar[bool] = False
+    is_redescending: ClassVar[bool] = False
+    """Whether a row far from its mean stops pulling on it, so that a group's effects can have several modes."""
     reml_by_default: ClassVar[bool] = False
     limit: str = ""
     """The family that it equals at its boundary."""
@@ -195,6 +197,10 @@ class Family(ABC):
     def has_limits(self) -> bool:
         """Whether `at_limit` can have anything to say."""
         return bool(self.parts)
+
+    @property
+    def may_split_modes(self) -> bool:
+        return self.is_redescending or "zi" in self.parts or "disp" in self.curved_parts
 
     @property
     def observations(self) -> np.ndarray:

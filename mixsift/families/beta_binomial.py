@@ -26,6 +26,7 @@ class BetaBinomial(Binomial, Dispersed):
     kind = "betabinomial"
     sub_models = ("zi", "disp")
     options = ()
+    is_redescending = True
     scale = Extra(
         "dispersion", "scale", "the events are not over-dispersed, so the fit is at its binomial limit", False
     )

@@ -12,6 +12,7 @@ from mixsift.families.response import Response
 class GaussianLog(Gaussian):
     """y ~ N(e^η, σ² / precision). The response may be negative, though its mean may not."""
 
+    is_redescending = True
     reml_by_default = False
 
     def __init__(self, response: Response, link: str) -> None:

@@ -18,6 +18,7 @@ class Student(Gaussian):
 
     kind = "student"
     links = ("identity",)
+    is_redescending = True
     reml_by_default = False
     limit = "gaussian"
     description = "the residual over sigma is t, with shape degrees of freedom"
