@@ -11,6 +11,10 @@ from mixsift.model.predictor import Block
 
 EXACT_FIT = "The model fits the response exactly, so its likelihood has no maximum."
 EXACT_EFFECTS = "The random effects fit the response exactly, so the residual variance goes to zero."
+SPLIT_MODE = (
+    "The effects of some group have two modes, as outliers or structural zeros in small groups can cause, so the "
+    "likelihood cannot be approximated. Fit a simpler random part, or use backend='pymc'."
+)
 NOT_CONVERGED = "The optimiser did not converge."
 
 

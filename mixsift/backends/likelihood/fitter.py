@@ -224,12 +224,12 @@ class LikelihoodFitter(Fitter):
         settled &= anchor.is_regular
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
         flagged = (surface.on_boundary & (x == 0)).any(axis=1) | bool(anchor.separated)
-        flagged |= surface.family.has_limits or not surface.structure.is_free
+        flagged |= surface.family.has_limits or surface.family.may_split_modes or not surface.structure.is_free
         terms = [("", term) for term in surface.model.formula.fixed if term in anchor.separated]
         status, separation = ("separated", [separation_note(terms)]) if terms else ("singular", [])
         for index in np.flatnonzero(settled & flagged):
             try:
-                settled[index] = not surface.limit_note(x[index])
+                settled[index] = not (surface.limit_note(x[index]) or surface.has_split_mode(x[index]))
                 note = "; ".join(separation + boundary_notes(surface, x[index]))
                 scores[index] = Score(scores[index].loglik, status if note else "ok", note)
             except MixsiftError:

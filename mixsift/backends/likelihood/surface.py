@@ -16,6 +16,7 @@ from mixsift.model.predictor import Model, Predictor
 
 EXACT_MODES = 1e-18
 """The Newton decrement for modes whose gradients will be differenced."""
+_WIDEST_MODE = 10.0
 
 
 class Optimum(NamedTuple):
@@ -125,6 +126,16 @@ class Surface(ABC):
     def runs_away(self, x: np.ndarray) -> bool:
         """Whether the random effects at x are so large that they predict nearly every row without error."""
         return False
+
+    def has_split_mode(self, x: np.ndarray) -> bool:
+        """Whether some group's effects are about to have two modes.
+
+        H then tends to a singular matrix, and the approximation's likelihood rises without limit. The sign of it is a
+        conditional variance far above the variance among groups, which log-concave rows can never exceed.
+        """
+        if not (self.family.may_split_modes and self.structure.n_theta):
+            return False
+        return bool(np.abs(self.modes(x)[1]).max() > _WIDEST_MODE)
 
     def places(self, model: Model) -> list[int] | None:
         """The columns of `model` among ours, or None unless it differs from our model by leaving some out."""

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from mixsift.backends.likelihood.surface import Optimum, Surface
-from mixsift.backends.notes import groups_of, separation_note, singular_note
+from mixsift.backends.notes import SPLIT_MODE, groups_of, separation_note, singular_note
+from mixsift.errors import MixsiftError
 from mixsift.model.estimate import Estimate
 
 _UNIDENTIFIED = 1e-4
@@ -13,6 +14,8 @@ _UNIDENTIFIED = 1e-4
 
 def judged(surface: Surface, optimum: Optimum) -> Estimate:
     """The estimate with its status. A fit that failed raises `MixsiftError` with the reason."""
+    if surface.has_split_mode(optimum.x):
+        raise MixsiftError(SPLIT_MODE)
     surface.require_optimum(optimum)
     estimate, notes = surface.estimate(optimum), boundary_notes(surface, optimum.x)
     singular = bool(surface.structure.deficient(surface.theta(optimum.x)))
