@@ -140,9 +140,6 @@ class Marginal(Protocol):
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row less its mean given all the others, and its variance given them."""
 
-    def log_density(self, coef: np.ndarray, rows: np.ndarray) -> float:
-        """Of the normal response in `rows`, a mask of whole independent clusters, if the mean has the `coef`."""
-
 
 class Engine(Protocol):
     """The likelihood of a problem's models, for examining an estimate from any backend."""

@@ -65,7 +65,7 @@ def _criteria_facts(fit: Fitted) -> list[tuple[str, object]]:
 def _tests_table(fit: Fitted, df: str) -> pd.DataFrame:
     """The coefficients and then the thresholds, with both standard errors if the tests correct any."""
     table = tidy(fit, df=df, thresholds=True)
-    if len(table) and not fit.posterior and (np.abs(rule(fit, df).inflation(np.eye(len(table))) - 1) > 1e-9).any():
+    if len(table) and not fit.posterior and not np.allclose(rule(fit, df).inflation(np.eye(len(table))), 1, 1e-9):
         table.insert(
             2,
             "model_se" if {df, fit.df_rule} & {"kenward-roger", "robust"} else "ml_se",
@@ -83,7 +83,7 @@ def _fixed_section(fit: Fitted, df: str = "auto") -> Section:
         notes[0] += f" {name} is the uncorrected standard error."
     if table.empty:
         return Section("Fixed effects", ["None.", *notes, *fit.remarks])
-    separated = table.se.isna()
+    separated = table.get("model_se", table.se).isna()
     if separated.any():
         table.loc[separated, "estimate"] = np.nan
         notes.append(
