@@ -71,6 +71,11 @@ def calls(data, formula, family, folder, backend="auto"):
         "bootstrap, 40": lambda: fit().confint(method="bootstrap", n=40, seed=0),
         "random_tests": lambda: fit().random_tests(),
         "marginal_means": lambda: fit().marginal_means("x1", at={"x1": [0, 1]}),
+        "contrast, Dunnett": lambda: fit().contrast(
+            "x1", at={"x1": [-1, 0, 1]}, control=0, adjust="dunnett", scale="response"
+        ),
+        "marginal_effects": lambda: fit().marginal_effects("x1"),
+        "table, to Word": lambda: ms.table(fit()).export(folder / "table.docx"),
         "predict, with intervals": lambda: fit().predict(data, interval="confidence"),
         "predict, population": lambda: fit().predict(data, groups="population"),
         "ranef, icc and r2": lambda: (fit().ranef(), fit().icc(), fit().r2()),

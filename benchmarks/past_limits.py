@@ -50,6 +50,11 @@ def attempts():
         "candidates": lambda: ms.select(f"y ~ {xs(70)}", data),
         "interlocking interactions": lambda: ms.select(f"y ~ ({xs(30)})^2", data),
         "curve parameters": lambda: ms.fit_curve("x0 ~ " + " + ".join(f"b{at} * x{at + 1}" for at in range(60)), data),
+        "pairs in a contrast": lambda: ms.fit("x0 ~ x1", data).contrast("x1", at={"x1": range(1_000)}),
+        "Dunnett's comparisons": lambda: ms.fit("x0 ~ x1", data).contrast(
+            "x1", at={"x1": range(99)}, control=0, adjust="dunnett"
+        ),
+        "models in a table": lambda: ms.table([ms.fit("x0 ~ x1", data)] * 10_000),
         "size of a value": lambda: ms.fit("y ~ x0", data.assign(x0=data.x0 * 1e200)),
         "memory": lambda: ms.fit("y ~ (1 | a) + (1 | b)", crossed),
     }

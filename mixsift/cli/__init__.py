@@ -55,6 +55,9 @@ def _run(options: dict[str, Any]) -> None:
         if options.get("format", "text") != "text":
             sys.stdout.reconfigure(encoding="utf-8", newline="")
         sys.stdout.reconfigure(errors="replace")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="replace")  # Windows would write a file in its code page.
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         run(options)

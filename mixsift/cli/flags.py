@@ -239,6 +239,7 @@ EFFECTS = Group(
         _list("--across", "COLUMNS", "compare the differences between the levels of these predictors"),
         _value("--adjust", "NAME", "none (default), holm, bonferroni, tukey or dunnett"),
         _value("--scale", "NAME", "response (default for means) or link (default for contrasts)"),
+        _value("--part", "NAME", "give them for zi, hurdle, disp or mean alone"),
         _switch("--proportional", "weight other factors' levels by how often they occur, and not equally"),
         _switch("--average-responses", "average means or probabilities, and not the linear predictor"),
     ],

@@ -30,7 +30,7 @@ _NEEDS = {
     "check_group": ["check_time"],
     "labels": ["model_table"],
     "by": ["means", "contrast", "marginal_effects"],
-    **{name: ["means", "contrast"] for name in ("at", "scale", "proportional", "average_responses")},
+    **{name: ["means", "contrast"] for name in ("at", "part", "scale", "proportional", "average_responses")},
     **{name: ["contrast"] for name in ("control", "across", "adjust")},
 }
 """Flags that do nothing without one of some others, in a command that has those."""
