@@ -27,7 +27,7 @@ def sections(fit: Fitted, *, df: str = "auto", checks: bool = True) -> list[Sect
         _term_section(fit, df),
         threshold_section(fit, df),
         _random_section(fit),
-        _visits_section(fit),
+        visits_section(fit),
         *([*check_sections(fit), failed_section(fit)] if checks else ()),
     ]
     return [section for section in found if section.parts]
@@ -65,7 +65,7 @@ def _criteria_facts(fit: Fitted) -> list[tuple[str, object]]:
 def _tests_table(fit: Fitted, df: str) -> pd.DataFrame:
     """The coefficients and then the thresholds, with both standard errors if the tests correct any."""
     table = tidy(fit, df=df, thresholds=True)
-    if len(table) and not fit.posterior and (np.abs(rule(fit, df).inflation(np.eye(len(table))) - 1) > 1e-9).any():
+    if len(table) and not fit.posterior and not np.allclose(rule(fit, df).inflation(np.eye(len(table))), 1, 1e-9):
         table.insert(
             2,
             "model_se" if {df, fit.df_rule} & {"kenward-roger", "robust"} else "ml_se",
@@ -83,7 +83,7 @@ def _fixed_section(fit: Fitted, df: str = "auto") -> Section:
         notes[0] += f" {name} is the uncorrected standard error."
     if table.empty:
         return Section("Fixed effects", ["None.", *notes, *fit.remarks])
-    separated = table.se.isna()
+    separated = table.get("model_se", table.se).isna()
     if separated.any():
         table.loc[separated, "estimate"] = np.nan
         notes.append(
@@ -138,7 +138,7 @@ def _random_section(fit: Fitted) -> Section:
     return Section("Random effects" if fit.model.formula.bars else "Variation", parts)
 
 
-def _visits_section(fit: Fitted) -> Section:
+def visits_section(fit: Fitted) -> Section:
     """Each visit's residual SD, and its correlations with the earlier ones."""
     matrix, term = fit.residual_cov, fit.model.formula.repeated
     if matrix is None or not term:

@@ -29,6 +29,7 @@ from mixsift.formulas.terms import SUB_MODELS, Term
 from mixsift.model.estimate import PROPAGATED, Estimate, Score
 from mixsift.model.predictor import Model
 
+_SHORT = 0.01
 _FAULTS = (MixsiftError, np.linalg.LinAlgError)
 _APPROXIMATIONS = {1: "Laplace", PROPAGATED: "expectation propagation"}
 
@@ -120,11 +121,22 @@ class LikelihoodFitter(Fitter):
             if is_sound(other, optimum) and optimum.value < found.value - SAME_PEAK:
                 start = surface.pack(embedded(self.problem, other.estimate(optimum), other.model, model))
                 found = min(found, optimum_of(surface, start), key=functools.partial(rank_of, surface))
+                if len(other.model.formula.parts) < len(model.formula.parts) and found.value > optimum.value + _SHORT:
+                    raise MixsiftError(
+                        f"The fit breaks down before it reaches that of {other.model.formula}, which it contains. "
+                        "Try backend='quadrature', or fewer random terms in the sub-models."
+                    )
         return surface, found
 
     def _relatives(self, surface: Surface, found: Optimum) -> list[tuple[Surface, Optimum]]:
         """Fits that may lie on a higher peak: with few rows, those without one random term; else the anchor's."""
         model, bars = surface.model, surface.model.formula.bars
+        varied = {bar.part for bar in bars if bar.part}
+        if varied and found.directions is not None:
+            # A sub-model can run to its limit while another settles, and its random terms are then never felt.
+            names = {part.name for part in model.formula.parts}
+            if optional := sorted(names - varied - {"hurdle"}):
+                return [self._cold(Model(model.formula.within(names - {name}), model.family)) for name in optional]
         if self.problem.design.n >= FEW_ROWS:
             warm = self._warm(model) if surface.on_boundary.any() else None
             return [warm] if warm else []
@@ -212,12 +224,12 @@ class LikelihoodFitter(Fitter):
         settled &= anchor.is_regular
         scores = [Score(loglik) for loglik in (surface.constant - values).tolist()]
         flagged = (surface.on_boundary & (x == 0)).any(axis=1) | bool(anchor.separated)
-        flagged |= surface.family.has_limits or not surface.structure.is_free
+        flagged |= surface.family.has_limits or surface.family.may_split_modes or not surface.structure.is_free
         terms = [("", term) for term in surface.model.formula.fixed if term in anchor.separated]
         status, separation = ("separated", [separation_note(terms)]) if terms else ("singular", [])
         for index in np.flatnonzero(settled & flagged):
             try:
-                settled[index] = not surface.limit_note(x[index])
+                settled[index] = not (surface.limit_note(x[index]) or surface.has_split_mode(x[index]))
                 note = "; ".join(separation + boundary_notes(surface, x[index]))
                 scores[index] = Score(scores[index].loglik, status if note else "ok", note)
             except MixsiftError:
