@@ -118,7 +118,7 @@ class _CompileNotice(event.Listener):
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("mixsift."):
+        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("mixsift."):
             self.said = True
             print(
                 "mixsift: compiling its fitter for this machine; this happens once and is then cached.", file=sys.stderr

@@ -1,13 +1,19 @@
 """The integrals that improve on Laplace: nested quadrature and expectation propagation."""
 
+import itertools
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import log_expit, logsumexp
+from scipy.stats import multivariate_normal
 
 import mixsift as ms
+from mixsift.backends.gauss_hermite import group_rule
 from mixsift.backends.likelihood.row_surface import RowSurface
 from mixsift.backends.likelihood.workbench import Workbench
+from mixsift.deadlines import OutOfTime, stopping_at
 from mixsift.model.estimate import PROPAGATED
 
 pytestmark = pytest.mark.slow
@@ -78,3 +84,64 @@ def test_a_crossed_search_is_corrected_and_its_rows_are_their_lone_fits(tmp_path
         assert ms.fit(formula, data, backend=backend).loglik == pytest.approx(loglik, abs=1e-4)
     ranking.best.save(tmp_path / "fit")
     assert ms.load(tmp_path / "fit").confint().equals(ranking.best.confint())
+
+
+def test_crossed_quadrature_is_that_of_one_factor_when_the_other_has_no_variance():
+    fits = (ms.fit(f"y ~ x + (1 | person){more}", people(), backend="laplace") for more in ("", " + (1 | item)"))
+    alone, crossed = (RowSurface(Workbench(fit.problem), fit.model, 9) for fit in fits)
+    assert crossed.evaluate([[0.2, 0.5, 2, 0]])[0] == pytest.approx(alone.evaluate([[0.2, 0.5, 2]])[0], abs=1e-6)
+    x, steps = np.array([0.2, 0.5, 2, 0.7]), 1e-4 * np.eye(4)
+    differences = (crossed.evaluate(x + steps)[0] - crossed.evaluate(x - steps)[0]) / 2e-4
+    assert crossed.evaluate([x])[1][0] == pytest.approx(differences, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", [4, 6, 8])
+def test_the_spherical_rule_has_the_moments_of_a_normal(size):
+    nodes, logs = group_rule(4, size)
+    weights, moments = np.exp(logs - 0.5 * (nodes**2).sum(axis=1)), [1, 0, 1, 0, 3, 0, 15, 0]
+    for powers in itertools.product(range(8), repeat=3):
+        if sum(powers) <= 7:
+            expected = np.prod(np.take(moments, powers))
+            assert weights @ (nodes[:, :3] ** powers).prod(axis=1) == pytest.approx(expected, abs=1e-10)
+
+
+def test_an_outcome_that_never_varies_within_groups_has_no_variance_to_estimate():
+    data = people().assign(y=lambda frame: frame.person % 3 == 0)
+    with pytest.raises(ms.MixsiftError, match="never varies within person"):
+        ms.fit("y ~ x + (1 | person)", data)
+
+
+def test_a_deadline_ends_a_long_compiled_call():
+    fit = ms.fit(NESTED, people(), backend="laplace")
+    surface = RowSurface(Workbench(fit.problem), fit.model, 61)
+    surface.evaluate([surface.start()])
+    began = time.process_time()
+    with pytest.raises(OutOfTime), stopping_at(time.monotonic() + 0.2):
+        surface.evaluate([surface.start()] * 2000)
+    assert time.process_time() - began < 2
+
+
+def test_the_panel_of_fully_crossed_slopes_gives_the_dense_likelihood():
+    rng = np.random.default_rng(5)
+    subject, item = np.divmod(np.flatnonzero(rng.random(14 * 9) < 0.8), 9)
+    x = rng.normal(size=len(item))
+    effects = rng.normal(size=(4, 14))
+    y = (
+        effects[0, subject]
+        + effects[1, subject] * x
+        + effects[2, item]
+        + effects[3, item] * x
+        + rng.normal(size=len(x))
+    )
+    data = pd.DataFrame({"y": y, "x": x, "subject": subject, "item": item})
+    fit = ms.fit("y ~ x + (x | subject) + (x | item)", data, reml=False)
+    z = np.column_stack([np.ones(len(x)), x])
+
+    def loglik(scales):
+        covariance = fit.sigma**2 * np.eye(len(x))
+        for (name, block), scale in zip(fit.random_cov.items(), scales, strict=True):
+            covariance += scale * z @ np.asarray(block) @ z.T * np.equal.outer(*[data[name].to_numpy()] * 2)
+        return multivariate_normal.logpdf(y, z @ fit.coef, covariance)
+
+    assert fit.loglik == pytest.approx(loglik([1, 1]), abs=1e-7)
+    assert all(loglik(1 + step) < fit.loglik for step in 0.005 * np.vstack([np.eye(2), -np.eye(2)]))

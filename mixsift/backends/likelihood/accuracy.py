@@ -21,7 +21,9 @@ _CHEAP_DIMENSIONS, _MOST_DIMENSIONS, _MOST_NESTED_DIMENSIONS = 3, 8, 5
 _AFFORDABLE_NODES, _BEARABLE_NODES = 1000, 20_000
 """The largest grids that are used to settle -2LL, and to bring it within `_DEVIANCE_SPREAD`."""
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 41, 61, 81, 101)
-_COEFFICIENT_ERRORS, _SD_SHARE, _SD_AMOUNT, _DEVIANCE_SPREAD = 0.1, 0.05, 0.02, 0.5
+_COEFFICIENT_ERRORS, _DEVIANCE_SPREAD = 0.1, 0.5
+_SD_MOVE, _PROPAGATED_SD_MOVE = (0.05, 0.02), (0.025, 0.04)
+"""The share and the amount by which an SD must move. Propagation sees only part of Laplace's error in a large one."""
 _SETTLED_DEVIANCE, _PROBE_PRECISION = 0.04, 1e-3
 
 
@@ -65,7 +67,7 @@ def chosen_points(laplace: LikelihoodFitter, leaders: Sequence[Model]) -> int:
     models = list(dict.fromkeys([*problem.widest, *leaders[:1]]))
     if not (gridded and chained) and not _propagation_works(laplace, models):
         return 1
-    if not gridded:
+    if not gridded or (not chained and _propagation_suffices(laplace, models)):
         return PROPAGATED
     points, error = enough_points(laplace, models, _AFFORDABLE_NODES)
     if error(points) < _DEVIANCE_SPREAD:
@@ -84,9 +86,18 @@ def _propagation_works(laplace: LikelihoodFitter, models: Sequence[Model]) -> bo
     return True
 
 
+def _propagation_suffices(laplace: LikelihoodFitter, models: Sequence[Model]) -> bool:
+    """Whether quadrature over crossed factors would add next to nothing."""
+    for surface, optimum in _optima(laplace, models):
+        points = FEWEST_POINTS if surface.structure.dimensions > 2 else 9
+        if not 2 * abs(_value(surface, optimum.x, points) - _value(surface, optimum.x, PROPAGATED)) < _SETTLED_DEVIANCE:
+            return False
+    return True
+
+
 def _matters(laplace: LikelihoodFitter, leaders: Sequence[Model], points: int) -> bool:
     """Take one Newton step on the finer objective from each Laplace optimum, and see what moves."""
-    share = _SD_SHARE / 2 if points == PROPAGATED else _SD_SHARE  # It sees only part of Laplace's error.
+    share, amount = _PROPAGATED_SD_MOVE if points == PROPAGATED else _SD_MOVE
     errors = {model: 0.0 for model in leaders if not model.formula.bars}
     for surface, optimum in _optima(laplace, dict.fromkeys([*laplace.problem.widest, *leaders])):
         free, alone = surface.free, points > 1 and len(surface.structure.factor_of) == 1
@@ -98,7 +109,7 @@ def _matters(laplace: LikelihoodFitter, leaders: Sequence[Model], points: int) -
         before, after = surface.estimate(optimum), surface.estimate(optimum._replace(x=optimum.x + step))
         moves = np.abs(after.coef - before.coef) / np.sqrt(np.diag(before.vcov))[: len(before.coef)]
         old, new = (np.concatenate([np.linalg.norm(each, axis=1) for each in fit.factors]) for fit in (before, after))
-        if (moves > _COEFFICIENT_ERRORS).any() or (np.abs(new - old) > np.maximum(share * old, _SD_AMOUNT)).any():
+        if (moves > _COEFFICIENT_ERRORS).any() or (np.abs(new - old) > np.maximum(share * old, amount)).any():
             return True
         if surface.model in leaders:
             errors[surface.model] = 2 * (optimum.value - value - 0.5 * gradient @ step)

@@ -17,6 +17,8 @@ from mixsift.backends.likelihood.kernels.sparse import Sparse, head_pattern
 Cells = Mapping[tuple[int, int], tuple[np.ndarray, np.ndarray]]
 _SMALL_TAIL = 1500
 _DENSE_SHARE = 0.02
+_PANEL_SHARE, _NARROWEST_PANEL = 0.25, 8
+"""A panel pays when this share of it is filled, and it has so many rows."""
 
 
 class Pattern:
@@ -35,25 +37,41 @@ class Pattern:
         ends = step[self.entries[1:]]
         rows, columns = ends.max(axis=0), ends.min(axis=0)
         lower = sparse.csc_array((np.ones(len(rows), np.int8), (rows, columns)), shape=(size, size))
-        self.column_start, self.row_of = _head(lower, what)
+        largest = int(np.argmax(levels))
+        own = factors.count(largest)
+        first = own * levels[largest]
+        filled = int(np.count_nonzero((columns < first) & (rows >= first)))
+        self.has_panel = size - first >= _NARROWEST_PANEL and filled >= _PANEL_SHARE * first * (size - first)
+        self.column_start, self.row_of = _full_head(own, first, size) if self.has_panel else _head(lower, what)
         head = len(self.column_start) - 1
         self.tail = size - head
-        limits.require_memory(16 * (len(self.row_of) + self.tail**2), what)
+        limits.require_memory(16 * (len(self.row_of) * (1 + self.has_panel) + self.tail**2), what)
         keys = np.repeat(np.arange(head) * size, np.diff(self.column_start)) + self.row_of
         in_tail = len(self.row_of) + (columns - head) * self.tail + rows - head
         self.entries[0] = np.where(columns < head, np.searchsorted(keys, columns * size + rows), in_tail)
 
     def system(self) -> Sparse:
         stored = len(self.row_of) + self.tail**2
-        arguments = np.array([0, self.tail, 0], np.int32)
-        arguments.view(np.uint8)[0] = ord("L")
+        head = len(self.column_start) - 1
+        arguments = np.array([0, self.tail, 0, 0, head], np.int32)
+        arguments.view(np.uint8)[[0, 12]] = ord("L"), ord("N")
         work = np.empty(stored), np.empty(stored), np.empty(len(self.order))
-        return Sparse(self.column_start, self.row_of, self.order, self.entries, *work, _lapack(), arguments)
+        for_blas = np.empty((2, head, self.tail * self.has_panel)), _routines(), arguments, np.array([-1.0, 0, 1])
+        return Sparse(self.column_start, self.row_of, self.order, self.entries, *work, *for_blas)
 
 
 @functools.cache
-def _lapack() -> np.ndarray:
-    return np.array([get_cython_function_address("scipy.linalg.cython_lapack", name) for name in ("dpotrf", "dpotri")])
+def _routines() -> np.ndarray:
+    names = ("lapack", "dpotrf"), ("lapack", "dpotri"), ("blas", "dsyrk"), ("blas", "dsymm")
+    return np.array([get_cython_function_address(f"scipy.linalg.cython_{library}", name) for library, name in names])
+
+
+def _full_head(per_group: int, head: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `_head`, where each column holds the rest of its group's effects and then the whole tail."""
+    column, place = np.arange(head)[:, None], np.arange(per_group + size - head)
+    rows = np.where(place < per_group, column - column % per_group + place, head + place - per_group)
+    kept = rows >= column
+    return np.r_[0, np.cumsum(kept.sum(axis=1))], rows[kept].astype(np.int32)
 
 
 def _entries(effects: Effects, factors: Sequence[int], cells: Cells) -> np.ndarray:

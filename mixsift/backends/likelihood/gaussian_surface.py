@@ -29,6 +29,7 @@ class GaussianSurface(Surface):
         y, precisions, gram, self.centre, self.spread, self.unit, self._log_jacobian = bench.gaussian_response(
             model.family, self.columns, model.formula.offsets
         )
+        self._spanned: dict[bytes, bool] = {}
         size, scratch = len(gram), np.empty((1, design.n))
         products = gaussian.Products(
             self.pool.rows, y, precisions, gram, np.zeros((size, structure.vector_size)), np.zeros(structure.cross_size)
@@ -137,9 +138,18 @@ class GaussianSurface(Surface):
             )
         if not optimum.value < np.inf or not self.triangle(optimum.x)[-1, -1] > _ROUNDING * np.sqrt(n):
             raise MixsiftError(EXACT_FIT)
-        if np.abs(optimum.x).max(initial=0) > (_BEYOND_ROUNDING if optimum.converged else 1e4) or self._spans_y():
+        if np.abs(optimum.x).max(initial=0) > (_BEYOND_ROUNDING if optimum.converged else 1e4) or self._is_spanned():
             raise MixsiftError(EXACT_EFFECTS)
         super().require_optimum(optimum)
+
+    def require_hope(self) -> None:
+        """Asked after the fit, this would cost a second factorisation at the optimum."""
+        self._is_spanned()
+
+    def _is_spanned(self) -> bool:
+        if (key := self.active.tobytes()) not in self._spanned:
+            self._spanned[key] = self._spans_y()
+        return self._spanned[key]
 
     def _spans_y(self) -> bool:
         """With huge variances the penalised residuals are those of least squares, which clears nearly every model."""

@@ -13,7 +13,7 @@ from mixsift.backends.likelihood.kernels.effects import AT, PARTITION
 from mixsift.backends.likelihood.kernels.integrals.corrected import Corrected
 from mixsift.backends.likelihood.kernels.integrals.nested import Chain, Nested
 from mixsift.backends.likelihood.kernels.integrals.propagation import Propagation, Rules
-from mixsift.backends.likelihood.kernels.laplace import Data, Laplace, Work
+from mixsift.backends.likelihood.kernels.laplace import Data, Laplace, Work, compile_halves
 from mixsift.backends.likelihood.kernels.quadrature import Quadrature
 from mixsift.backends.likelihood.structure import Structure
 from mixsift.backends.likelihood.workbench import Workbench
@@ -29,7 +29,9 @@ def laplace_kernel(data: Data, structure: Structure, heights: Sequence[int]) -> 
     rows, system = structure.workspace()
     scratch = np.zeros((8, structure.vector_size)), np.zeros((3, structure.cross_size)), np.zeros(1, bool)
     work = Work(*(np.empty((height, data.response.shape[1])) for height in heights))
-    return Laplace(data, work, rows, structure.effects, system, *scratch)
+    kernel = Laplace(data, work, rows, structure.effects, system, *scratch, np.zeros(2, np.int64))
+    compile_halves(kernel)
+    return kernel
 
 
 def integrating(laplace: Laplace, bench: Workbench, structure: Structure, points: int, lead: int) -> Any:

@@ -43,20 +43,24 @@ def curvature(surface: Surface, x: np.ndarray, guess: np.ndarray, free: np.ndarr
     """
     metric, inside = surface.metric(x), np.ix_(free, free)
     root, directions = whitening(guess + metric, free)
-    for step in (DIFFERENCE_STEP, 1e-7):
-        values, gradients = surface.evaluate(x + step * directions)
-        if values.max() < np.inf:
-            break
+    if exact := surface.exact_hessian(x):
+        value, gradient, whitened = *exact[:2], directions[:-1] @ exact[2] @ directions[:-1].T
     else:
-        return LocalShape(float(values[-1]), gradients[-1], guess + metric, None)
-    whitened = directions[:-1] @ (gradients[:-1] - gradients[-1]).T / step
+        for step in (DIFFERENCE_STEP, 1e-7):
+            values, gradients = surface.evaluate(x + step * directions)
+            value, gradient = float(values[-1]), gradients[-1]
+            if values.max() < np.inf:
+                break
+        else:
+            return LocalShape(value, gradient, guess + metric, None)
+        whitened = directions[:-1] @ (gradients[:-1] - gradient).T / step
     eigenvalues, vectors = np.linalg.eigh(0.5 * (whitened + whitened.T))
     scaled = root @ vectors * np.sqrt(np.maximum(np.abs(eigenvalues), 1e-10))
     hessian = np.diag(np.diag(metric))
     hessian[inside] = scaled @ scaled.T + _FLAT * metric[inside]
     concave = len(eigenvalues) and eigenvalues[0] < CONCAVE
     downhill = vectors[:, 0] @ directions[:-1] / np.sqrt(-eigenvalues[0]) if concave else None
-    return LocalShape(float(values[-1]), gradients[-1], hessian, downhill)
+    return LocalShape(value, gradient, hessian, downhill)
 
 
 def descend_from(

@@ -77,7 +77,8 @@ def has_rival_peaks(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.
 
     With few rows or groups, a variance that is within a few standard errors of zero can have one peak there and
     another inside. With few rows or small groups, a variance and a dispersion can each explain the same outliers.
-    A zero that is not last on its block's diagonal can hide a correlation worth having.
+    A zero on a block's diagonal can hide a correlation worth having, unless its column and all later ones are zero:
+    then the Hessian sees every direction in which the covariance can grow.
     """
     structure, n = surface.structure, surface.problem.design.n
     if not surface.on_boundary.any() or n > _MANY_ROWS:
@@ -87,9 +88,12 @@ def has_rival_peaks(surface: Surface, x: np.ndarray, hessian: np.ndarray) -> np.
     if n < _SOME_ROWS or min(structure.levels, default=_FEW_GROUPS) < _FEW_GROUPS:
         reach = (4.0 if n < FEW_ROWS else 2.0) ** 2 * np.diag(np.linalg.inv(hessian))
         return np.asarray((surface.on_boundary & ~(x * x > reach)).any(axis=-1))
-    column, first = structure.column, x.shape[-1] - structure.n_theta
-    leading = structure.diagonal & (np.bincount(column)[column] > 1)
-    return np.asarray((negligible(surface, x, hessian)[..., first:] & leading).any(axis=-1))
+    zero, column = negligible(surface, x, hessian)[..., x.shape[-1] - structure.n_theta :], structure.column
+    block = np.repeat(
+        np.arange(len(structure.placed)), [each.theta.stop - each.theta.start for each in structure.placed]
+    )
+    onwards = (block[:, None] == block) & (column[:, None] >= column)
+    return np.asarray((zero & structure.diagonal & (~zero @ onwards)).any(axis=-1))
 
 
 def _from_own_start(surface: Surface) -> Optimum:
@@ -100,7 +104,7 @@ def _from_own_start(surface: Surface) -> Optimum:
 
 def is_sound(surface: Surface, optimum: Optimum) -> bool:
     """Whether it is a peak, and not one of the false ones that Laplace has at huge variances."""
-    return optimum.converged and not surface.runs_away(optimum.x)
+    return optimum.converged and not (surface.runs_away(optimum.x) or surface.has_split_mode(optimum.x))
 
 
 def rank_of(surface: Surface, optimum: Optimum) -> tuple[bool, float]:

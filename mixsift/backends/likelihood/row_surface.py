@@ -9,6 +9,7 @@ from mixsift import limits
 from mixsift.backends.likelihood import integrals
 from mixsift.backends.likelihood.kernels import laplace
 from mixsift.backends.likelihood.surface import Optimum, Surface
+from mixsift.backends.likelihood.wide import weighted_gram
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.notes import EXACT_FIT, NOT_CONVERGED
 from mixsift.errors import MixsiftError
@@ -53,6 +54,7 @@ class RowSurface(Surface):
         heights = (channels, channels, family.n_derivatives, curved * (curved + 1) // 2, channels + 1)
         limits.require_memory(8 * (n * sum(heights) + 4 * structure.cross_size), f"A {family.name} model of {n:,} rows")
         self.laplace = integrals.laplace_kernel(data, structure, heights)
+        self._runaways: dict[bytes, bool] = {}
         self._integrate_by(points)
 
     def _integrate_by(self, points: int) -> None:
@@ -101,6 +103,14 @@ class RowSurface(Surface):
     def forget(self) -> None:
         integrals.forget(self.kernel)
 
+    def exact_hessian(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray] | None:
+        if len(x) < _MANY_PARAMETERS or len(x) > self.n_beta or self.family.n_channels > 1:
+            return None
+        (value,), (gradient,) = self.evaluate([x])
+        if not value < np.inf:
+            return None
+        return float(value), gradient, weighted_gram(self.pool.rows, self.laplace.work.derivatives[2])
+
     def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
         if len(x) < _MANY_PARAMETERS and (self.structure.n_theta or self.n_phi or self.family.parts):
             return None
@@ -115,10 +125,15 @@ class RowSurface(Surface):
         return hessian
 
     def runs_away(self, x: np.ndarray) -> bool:
+        if not np.abs(self.theta(x)).max(initial=0) > _RUNAWAY_SD / 4 / self.structure.reach:
+            return False
+        if (key := x.tobytes()) not in self._runaways:
+            self._runaways[key] = self._has_run_away(x)
+        return self._runaways[key]
+
+    def _has_run_away(self, x: np.ndarray) -> bool:
         """Some rows have huge effects, no other row restrains them, and those rows are predicted without error."""
         theta, design = self.theta(x), self.problem.design
-        if not np.abs(theta).max(initial=0) > _RUNAWAY_SD / 4 / self.structure.reach:
-            return False
         saturated, hopeless = self._saturated(theta)
         rows = np.asarray(saturated.any(axis=0))
         if hopeless or not rows.any():

@@ -95,6 +95,11 @@ class Structure:
 
             self._pattern = Pattern(self.effects, self.factor_of, self.levels, dict(self.cell_ends))
 
+    @property
+    def dense_size(self) -> int:
+        """Of the part of H that is factored as a dense matrix."""
+        return self._pattern.tail if self._pattern else 0
+
     def rows(self) -> Rows:
         """Z, with scratch of its own."""
         return self._rows._replace(lanes=np.empty(self._rows.cells.shape[2]))

@@ -13,7 +13,7 @@ from mixsift.compiled import by_address, caller, entry, kernel
 
 _OBJECTIVES: dict[type, Callable[..., float]] = {}
 _COMPILED: dict[tuple[Any, ...], Any] = {}
-_COMPILING = threading.Lock()
+COMPILING = threading.Lock()
 call_objective = caller(numba.float64)
 
 
@@ -29,7 +29,7 @@ def objective_of(owner: type) -> Callable[[Callable[..., float]], None]:
 
 def objective_address(model: Any) -> int:
     """The objective is called by address, as linking it in would compile it twice."""
-    with _COMPILING:
+    with COMPILING:
         if (kind := _kind(model)) not in _COMPILED:
             vector = numba.float64[::1]
             signature = numba.float64(numba.typeof(model), numba.boolean[::1], vector, vector, numba.float64)
@@ -41,11 +41,6 @@ def _kind(model: Any) -> tuple[Any, ...]:
     """The classes of a model, of any model that is its first field, and of the system."""
     inner = model[0]
     return type(model), _kind(inner) if type(inner) in _OBJECTIVES else type(model.system)
-
-
-def descend(model: Any, *arguments: Any) -> None:
-    """Run `_descend` on `model`."""
-    _descend(objective_address(model), model, *arguments)
 
 
 class Batch(NamedTuple):
@@ -70,10 +65,12 @@ class Scratch(NamedTuple):
     """(2, U, U)"""
     vectors: np.ndarray
     """(5, U)"""
+    stop: np.ndarray
+    """(1,): another thread sets it to end the work after the current evaluation."""
 
 
 @entry
-def _descend(
+def descend(
     objective: int,
     model: Any,
     batch: Batch,
@@ -97,7 +94,7 @@ def _descend(
         size = _start(batch.free[b], x, centres[b % len(centres)], hessian, scratch)
         value, fall, length, evaluations = np.inf, np.inf, 1.0, 0
         copy(trial, x)
-        while evaluations < most:
+        while evaluations < most and not scratch.stop[0]:
             found = call_objective(objective, (model, batch.active[b], trial, slope, precision))
             evaluations += 1
             if not found + 0.0 * dot(slope, 0, slope, 0, len(slope)) < np.inf:

@@ -7,9 +7,9 @@ The parameters x are β, then φ, then θ. Of the L channels, the first R are cu
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uintp
+from numba import boolean, float64, typeof, uintp
 
-from mixsift.backends.likelihood.kernels.descent import objective_of
+from mixsift.backends.likelihood.kernels.descent import COMPILING, call_objective, objective_of
 from mixsift.backends.likelihood.kernels.effects import (
     Effects,
     Rows,
@@ -24,7 +24,7 @@ from mixsift.backends.likelihood.kernels.effects import (
 )
 from mixsift.backends.likelihood.kernels.systems import add_cross_times, backward, factorise_at, forward, invert
 from mixsift.backends.likelihood.kernels.vectors import add_product, add_scaled, dot, fill, total
-from mixsift.compiled import inlined, kernel, span
+from mixsift.compiled import by_address, inlined, kernel, span
 from mixsift.families.rows import call_rows, call_skew
 
 MODES, EFFECTS, Z_GRADIENT, SLOPE, STEP, Z_RESIDUAL, ADJOINT, SHIFT = range(8)
@@ -77,6 +77,33 @@ class Laplace(NamedTuple):
     crosses: np.ndarray
     warm: np.ndarray
     """(1,): whether the work arrays describe the modes at some earlier point."""
+    halves: np.ndarray
+    """(2,): the addresses of `_find_modes` and `_pull_back`, which every objective of rows shares."""
+
+
+_HALVES: dict[type, list[Any]] = {}
+
+
+def compile_halves(model: Laplace) -> None:
+    """Fill in `model.halves`. Linking them into each objective would compile them again for each."""
+    with COMPILING:
+        if (kind := type(model.system)) not in _HALVES:
+            first, vector = (typeof(model), boolean[::1]), float64[::1]
+            _HALVES[kind] = [
+                by_address(_find_modes, float64(*first, vector, vector, vector, float64)),
+                by_address(_pull_back, float64(*first, vector, vector, float64[:, ::1], vector)),
+            ]
+    model.halves[:] = [each.address for each in _HALVES[kind]]
+
+
+@inlined
+def find_modes(model: Laplace, active: Any, x: Any, phi: Any, theta: Any, precision: float) -> float:
+    return float(call_objective(model.halves[0], (model, active, x, phi, theta, precision)))
+
+
+@inlined
+def pull_back(model: Laplace, active: Any, theta: Any, slope: Any, direct: Any, gradient: Any) -> float:
+    return float(call_objective(model.halves[1], (model, active, theta, slope, direct, gradient)))
 
 
 @objective_of(Laplace)
@@ -94,8 +121,7 @@ def _objective(model: Laplace, active: Any, x: Any, gradient: Any, precision: fl
     return float(value + drift - 0.5 * dot(vectors[SLOPE], 0, vectors[STEP], 0, vectors.shape[1]))
 
 
-@kernel
-def find_modes(model: Laplace, active: Any, x: Any, phi: Any, theta: Any, precision: float) -> float:
+def _find_modes(model: Laplace, active: Any, x: Any, phi: Any, theta: Any, precision: float) -> float:
     """Newton's method on u, with step halving. Returns the objective, and leaves H factored."""
     system, effects, vectors, crosses = model.system, model.effects, model.vectors, model.crosses
     modes, slope, step, size = vectors[MODES], vectors[SLOPE], vectors[STEP], vectors.shape[1]
@@ -244,8 +270,7 @@ def _factorise_convexified(model: Laplace, theta: Any) -> Any:
     return factorise_at(model.system, model.effects, theta, cross, model.crosses[SCRATCH])
 
 
-@kernel
-def pull_back(model: Laplace, active: Any, theta: Any, slope: Any, direct: Any, gradient: Any) -> float:
+def _pull_back(model: Laplace, active: Any, theta: Any, slope: Any, direct: Any, gradient: Any) -> float:
     """Add the gradient of: h + ½ tr(S H) + slope'û, with S in `crosses[INVERSE]` held fixed.
 
     `direct` holds ∂f/∂η and ∂f/∂φ for the first part, whose θ entries the caller adds. The modes move
@@ -280,7 +305,7 @@ def pull_back(model: Laplace, active: Any, theta: Any, slope: Any, direct: Any, 
                     work.residual[k, i] += direct[1 + k, i]
             add_z_times(rows, effects, tile, shift, work.eta)
             _subtract_weighted(work, data.n_curved, first, last)
-        _add_slot_gradients(data, work, direct, size > 0, first, last, gradient[len(data.coefficients) :])
+        add_slot_gradients(data, work, direct, size > 0, first, last, gradient[len(data.coefficients) :])
         for b in range(len(data.coefficients)):
             j, k = data.coefficients[b, 0], data.coefficients[b, 1]
             if active[j]:
@@ -309,7 +334,7 @@ def _skew(model: Laplace, theta: Any) -> None:
 
 
 @kernel
-def _add_slot_gradients(data: Data, work: Work, direct: Any, mixed: bool, first: int, last: int, by_phi: Any) -> None:
+def add_slot_gradients(data: Data, work: Work, direct: Any, mixed: bool, first: int, last: int, by_phi: Any) -> None:
     """Each row's ∂/∂s = ∂f/∂s + ½ C : ∂W/∂s - (ZΛv)' ∂g/∂s, where ZΛv is in `work.eta` and C in `work.leverage`.
 
     It is added to the gradient of the slot's φ, and set as the residual of the slot's channel.

@@ -1,7 +1,8 @@
 """H for several grouping factors: a sparse head, eliminated column by column, and a dense tail for LAPACK.
 
 With nested factors the head is nearly everything and nothing fills in. With crossed factors the head
-is the largest factor, and the tail is its Schur complement.
+is the largest factor, and the tail is its Schur complement. Where most of their cells are filled, every column of the
+head holds all the rows of the tail, and BLAS takes that *panel* whole.
 """
 
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from numba import types, uintp
 
 from mixsift.backends.likelihood.kernels.effects import Effects
 from mixsift.backends.likelihood.kernels.systems import add_cross_times, backward, factorise, forward, invert
-from mixsift.backends.likelihood.kernels.vectors import add_scaled, dot, fill
+from mixsift.backends.likelihood.kernels.vectors import add_scaled, copy, dot, fill
 from mixsift.compiled import caller, entry, inlined, kernel, span
 
 _call_lapack = caller(types.void(*[types.intp] * 5))
+_call_syrk, _call_symm = (caller(types.void(*[types.intp] * count)) for count in (10, 12))
 
 
 class Sparse(NamedTuple):
@@ -33,10 +35,14 @@ class Sparse(NamedTuple):
     """H⁻¹ on the pattern of `values`."""
     permuted: np.ndarray
     """Scratch, a vector."""
+    panels: np.ndarray
+    """(2, head, tail): the panel, and its product with the tail's inverse. Without a panel it is (2, head, 0)."""
     lapack: np.ndarray
-    """The addresses of dpotrf and dpotri."""
+    """The addresses of dpotrf, dpotri, dsyrk and dsymm."""
     arguments: np.ndarray
-    """LAPACK's arguments, as 32-bit integers: the letter L, the tail's size, and its status."""
+    """Their 32-bit arguments: the letter L, the tail's size, a status, the letter N, and the head's size."""
+    scalars: np.ndarray
+    """-1, 0 and 1."""
 
 
 @kernel
@@ -45,6 +51,22 @@ def _on_tail(system: Sparse, routine: int, values: Any) -> bool:
     tail = values.ctypes.data + 8 * len(system.row_of)
     _call_lapack(system.lapack[routine], (letter, letter + 4, tail, letter + 4, letter + 8))
     return bool(system.arguments[2] == 0)
+
+
+@kernel
+def _subtract_panel(system: Sparse) -> None:
+    """tail -= panel panel'."""
+    at, minus_one, panel = system.arguments.ctypes.data, system.scalars.ctypes.data, system.panels.ctypes.data
+    tail, size = system.values.ctypes.data + 8 * len(system.row_of), at + 4
+    _call_syrk(system.lapack[2], (at, at + 12, size, at + 16, minus_one, panel, size, minus_one + 16, tail, size))
+
+
+@kernel
+def _multiply_panel(system: Sparse) -> None:
+    """Set the product of the tail's inverse and the panel."""
+    at, zero, panel = system.arguments.ctypes.data, system.scalars.ctypes.data + 8, system.panels.ctypes.data
+    tail, size, product = system.inverse.ctypes.data + 8 * len(system.row_of), at + 4, panel + 4 * system.panels.size
+    _call_symm(system.lapack[3], (at, at, size, at + 16, zero + 8, tail, size, panel, size, zero, product, size))
 
 
 @inlined
@@ -68,7 +90,7 @@ def _seek(row_of: Any, row: int, low: int, high: int) -> int:
 @factorise.register(Sparse)
 def _factorise(system: Sparse, effects: Effects, matrix: Any) -> float:
     values, start, row_of, place = system.values, system.column_start, system.row_of, system.entries[0]
-    head, size = len(start) - 1, len(system.order)
+    head, size, dense = len(start) - 1, len(system.order), system.panels.shape[2]
     fill(values, 0.0)
     for k in span(0, len(matrix)):
         values[uintp(place[k])] = matrix[k]
@@ -77,8 +99,14 @@ def _factorise(system: Sparse, effects: Effects, matrix: Any) -> float:
         pivot, end = np.sqrt(1.0 + values[start[j]]), start[j + 1]
         values[start[j]] = pivot
         half_log_det += np.log(pivot)
+        reciprocal = 1.0 / pivot
         for p in span(start[j] + 1, end):
-            values[p] /= pivot
+            values[p] *= reciprocal
+        if dense:
+            copy(system.panels[0, j], values[end - dense : end])
+            for p in range(start[j] + 1, end - dense):
+                add_scaled(values, start[row_of[p]], -values[p], values, p, end - p)
+            continue
         for p in range(start[j] + 1, end):
             k, scale = row_of[p], values[p]
             if k >= head:
@@ -90,6 +118,8 @@ def _factorise(system: Sparse, effects: Effects, matrix: Any) -> float:
             for q in range(p, end):
                 found = _seek(row_of, row_of[q], found, start[k + 1])
                 values[found] -= scale * values[q]
+    if dense:
+        _subtract_panel(system)
     for j in range(head, size):
         values[_tail_origin(system, j) + j] += 1.0
     if not (half_log_det < np.inf and _on_tail(system, 0, values)):
@@ -102,13 +132,16 @@ def _factorise(system: Sparse, effects: Effects, matrix: Any) -> float:
 @forward.register(Sparse)
 def _forward(system: Sparse, effects: Effects, vector: Any) -> None:
     values, start, x, size = system.values, system.column_start, system.permuted, len(system.order)
+    dense = system.panels.shape[2]
     for j in range(size):
         x[j] = vector[system.order[j]]
     for j in range(size):
         if j < len(start) - 1:
             solved = x[j] / values[start[j]]
-            for p in span(start[j] + 1, start[j + 1]):
+            for p in span(start[j] + 1, start[j + 1] - dense):
                 x[uintp(system.row_of[p])] -= values[p] * solved
+            if dense:
+                add_scaled(x, size - dense, -solved, values, start[j + 1] - dense, dense)
         else:
             diagonal = _tail_origin(system, j) + j
             solved = x[j] / values[diagonal]
@@ -119,12 +152,15 @@ def _forward(system: Sparse, effects: Effects, vector: Any) -> None:
 @backward.register(Sparse)
 def _backward(system: Sparse, effects: Effects, vector: Any) -> None:
     values, start, x, size = system.values, system.column_start, system.permuted, len(system.order)
+    dense = system.panels.shape[2]
     for j in range(size - 1, -1, -1):
         rest = vector[system.order[j]]
         if j < len(start) - 1:
             diagonal = start[j]
-            for p in span(diagonal + 1, start[j + 1]):
+            for p in span(diagonal + 1, start[j + 1] - dense):
                 rest -= values[p] * x[uintp(system.row_of[p])]
+            if dense:
+                rest -= dot(values, start[j + 1] - dense, x, size - dense, dense)
         else:
             diagonal = _tail_origin(system, j) + j
             rest -= dot(values, diagonal + 1, x, j + 1, size - j - 1)
@@ -141,7 +177,9 @@ def _invert(system: Sparse, effects: Effects, target: Any) -> None:
         for p in span(origin + j, origin + len(system.order)):
             inverse[p] = values[p]
     _on_tail(system, 1, inverse)
-    for j in range(head - 1, -1, -1):
+    if system.panels.size:
+        _invert_through_panel(system)
+    for j in range(-1 if system.panels.size else head - 1, -1, -1):
         end, pivot = start[j + 1], values[start[j]]
         for p in span(start[j], end):
             inverse[p] = 0.0
@@ -168,6 +206,26 @@ def _invert(system: Sparse, effects: Effects, target: Any) -> None:
     place = system.entries[0]
     for k in span(0, len(target)):
         target[k] = inverse[uintp(place[k])]
+
+
+@kernel
+def _invert_through_panel(system: Sparse) -> None:
+    """The head's part of the recurrence. A column has the rows of its group's first column, from its own on."""
+    values, inverse, start, dense = system.values, system.inverse, system.column_start, system.panels.shape[2]
+    _multiply_panel(system)
+    for j in range(len(start) - 2, -1, -1):
+        first, end = start[j], start[j + 1]
+        for p in span(first, end - dense):
+            inverse[p] = 0.0
+        copy(inverse[end - dense : end], system.panels[1, j])
+        for p in range(first + 1, end - dense):
+            below = start[system.row_of[p]]
+            inverse[p] += dot(inverse, below, values, p, end - p)
+            add_scaled(inverse, p + 1, values[p], inverse, below + 1, end - p - 1)
+        reciprocal = 1.0 / values[first]
+        for p in span(first + 1, end):
+            inverse[p] *= -reciprocal
+        inverse[first] = (reciprocal - dot(values, first + 1, inverse, first + 1, end - first - 1)) * reciprocal
 
 
 @add_cross_times.register(Sparse)

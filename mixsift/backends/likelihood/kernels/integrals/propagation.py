@@ -33,8 +33,7 @@ from mixsift.backends.likelihood.kernels.laplace import (
     SCRATCH,
     Z_GRADIENT,
     Laplace,
-    _add_slot_gradients,
-    _move_fixed_part,
+    add_slot_gradients,
     find_modes,
 )
 from mixsift.backends.likelihood.kernels.systems import backward, factorise_at, forward, invert
@@ -91,7 +90,7 @@ def _objective(model: Propagation, active: Any, x: Any, gradient: Any, precision
     for attempt in range(1 - model.warm[0], 2):
         laplace.warm[0] = False
         if attempt == 0:
-            _move_fixed_part(laplace, active, x, theta)
+            _set_fixed_part(laplace, active, x)
         elif find_modes(laplace, active, x, phi, theta, 1e-3) < np.inf:
             for k in range(len(model.sites)):
                 copy(model.sites[k], work.derivatives[1 + k])
@@ -106,6 +105,19 @@ def _objective(model: Propagation, active: Any, x: Any, gradient: Any, precision
     if value < np.inf:
         _set_gradient(model, active, theta, gradient)
     return value
+
+
+@kernel
+def _set_fixed_part(laplace: Laplace, active: Any, x: Any) -> None:
+    data, fixed = laplace.data, laplace.work.fixed
+    for k in range(len(fixed)):
+        if len(data.offset):
+            copy(fixed[k], data.offset[k])
+        else:
+            fill(fixed[k], 0.0)
+    for b in range(len(data.coefficients)):
+        if active[data.coefficients[b, 0]]:
+            add_scaled(fixed[data.coefficients[b, 1]], 0, x[b], data.x[data.coefficients[b, 0]], 0, fixed.shape[1])
 
 
 @inlined
@@ -231,7 +243,7 @@ def _integrate(model: Propagation, phi: Any, first: int, last: int) -> float:
 @kernel
 def _add_node(model: Propagation, phi: Any, node: int, first: int, last: int) -> None:
     data, work, out, sites, moments = model.laplace.data, model.laplace.work, model.out, model.sites, model.moments
-    moves, slopes, weight, curved, count = model.node[0], model.node[1], model.by_row[_WEIGHT], len(model.centre), 0
+    moves, slopes, weight, curved = model.node[0], model.node[1], model.by_row[_WEIGHT], len(model.centre)
     count, at_centre, log_weight = last - first, model.by_row[_AT_CENTRE], model.rules.log_weights[node]
     for a in range(curved):
         move, eta, centre = moves[a], work.eta[a], model.centre[a]
@@ -306,7 +318,7 @@ def _set_gradient(model: Propagation, active: Any, theta: Any, gradient: Any) ->
         add_z_transposed_times(laplace.rows, effects, tile, model.sites, 0, pull)
     add_outer(effects, 1.0, pull, laplace.vectors[MODES], by_theta)
     add_trace(effects, theta, laplace.crosses[CROSS], laplace.crosses[INVERSE], by_theta)
-    _add_slot_gradients(data, work, work.derivatives, False, 0, n, gradient[len(data.coefficients) :])
+    add_slot_gradients(data, work, work.derivatives, False, 0, n, gradient[len(data.coefficients) :])
     for b in range(len(data.coefficients)):
         if active[data.coefficients[b, 0]]:
             gradient[b] = dot(data.x[data.coefficients[b, 0]], 0, work.residual[data.coefficients[b, 1]], 0, n)
