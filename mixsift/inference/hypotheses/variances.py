@@ -50,7 +50,13 @@ def variance_components(fit: Fitted, *, df: str = "normal") -> pd.DataFrame:
         columns |= {"df": freedom, "p": 2 * stdtr(freedom, -np.abs(statistic))}
     else:
         columns["p"] = np.where(np.array(kinds) == "covariance", 2, 1) * ndtr(-np.abs(statistic))
-    return pd.DataFrame(columns, pd.Index(names, name="component"))
+    fixed_at_zero = {
+        pair_name(effects, i, j)
+        for effects, block in zip(fit.parameters.effects, fit.problem.blocks(fit.model), strict=True)
+        for i, j in _entries(block.size)
+        if i != j and (i, j) not in block.pairs
+    }
+    return pd.DataFrame(columns, pd.Index(names, name="component")).drop(index=list(fixed_at_zero))
 
 
 def random_tests(fit: Fitted) -> pd.DataFrame:

@@ -107,7 +107,7 @@ def _best(likelihood: Likelihood, active: np.ndarray, tolerance: float, also: np
     if also is not None:
         first = np.concatenate([first, also[None, None]], axis=1)
     count, tolerance = first.shape[1], _TO_FIND_ZEROS if likelihood.blocks else tolerance
-    found = minimise(likelihood, np.concatenate(first), active.repeat(count, axis=0), tolerance)
+    found = minimise(likelihood, np.concatenate(first), active.repeat(count, axis=0), tolerance, count)
     is_peak = found.converged
     if count > 1:
         with np.errstate(all="ignore"):

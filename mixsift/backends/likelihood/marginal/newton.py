@@ -10,6 +10,7 @@ _ROUNDS, _QUICK_ROUNDS = 120, 12
 _DIFFERENCE = 1e-6
 _FLAT = 1e-9
 """The least curvature that a step assumes, in a matrix with ones on its diagonal."""
+_SAME_PEAK = 0.2
 _RUN_AWAY = 1e6
 _CONCAVE = -1e-3
 _SHORTEST, _ROUNDING = 1e-7, 1e-5
@@ -31,8 +32,8 @@ def hessians(likelihood: Likelihood, x: np.ndarray, active: np.ndarray, gradient
     return np.asarray(0.5 * (found + found.mT))
 
 
-def minimise(likelihood: Likelihood, x: np.ndarray, active: np.ndarray, tolerance: float) -> Minima:
-    """From each x, until a step promises a fall below `tolerance`.
+def minimise(likelihood: Likelihood, x: np.ndarray, active: np.ndarray, tolerance: float, count: int) -> Minima:
+    """From each x, until a step promises a fall below `tolerance`. Each model has `count` starts in a row.
 
     A variance at zero is stationary, so with random effects only the true Hessian can confirm a minimum.
     """
@@ -65,12 +66,24 @@ def minimise(likelihood: Likelihood, x: np.ndarray, active: np.ndarray, toleranc
                 curvature[took], exact[took] = _secant(informed[0][better], steps[better], change, falls[better]), False
             else:
                 recheck = np.r_[recheck, at[better | ~exact[at]]]
+        if count > 1:
+            follows = going & _is_following(x, value, curvature, count)
+            going[follows], converged[follows], recheck = False, False, recheck[~follows[recheck]]
         if len(recheck):
             curvature[recheck] = hessians(likelihood, x[recheck], active[recheck], gradient[recheck])
             exact[recheck], going[recheck], lengths[recheck] = True, True, 1.0
         if not going.any():
             break
     return Minima(x, value, converged & ~going)
+
+
+def _is_following(x: np.ndarray, value: np.ndarray, curvature: np.ndarray, count: int) -> np.ndarray:
+    """Whether each is just above its model's lowest start and well within a standard error of it: on the same peak."""
+    leaders = (value.reshape(-1, count).argmin(axis=1) + np.arange(0, len(x), count)).repeat(count)
+    apart = x - x[leaders]
+    distances = np.abs(apart[:, None] @ curvature[leaders] @ apart[..., None])[:, 0, 0]
+    is_close = (distances < _SAME_PEAK) & (np.abs(apart).max(axis=1) < _SAME_PEAK)
+    return np.asarray(is_close & (value < value[leaders] + _SAME_PEAK) & (leaders != np.arange(len(x))))
 
 
 def _steps(curvature: np.ndarray, gradient: np.ndarray, x: np.ndarray, exact: np.ndarray) -> tuple[np.ndarray, ...]:

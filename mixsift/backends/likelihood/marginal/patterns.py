@@ -109,6 +109,6 @@ class Patterns:
 
     def times(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """`left` (B, E) times the transpose of each of `right` (B, E, r)."""
-        product = np.zeros(right.shape)
-        ragged.multiply(np.ascontiguousarray(left), np.ascontiguousarray(right), self.sizes, product)
-        return product
+        product = np.empty(right.mT.shape)
+        ragged.multiply(np.ascontiguousarray(left), np.ascontiguousarray(right.mT), self.sizes, product)
+        return product.mT

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mixsift.compiled import entry, span
+from mixsift.compiled import entry, span, summing
 
 
 @entry
@@ -42,17 +42,22 @@ def invert(flat: np.ndarray, sizes: np.ndarray, counts: np.ndarray, inverse: np.
         logdet[b] = total
 
 
+@summing
+def _dot(left: np.ndarray, first: int, right: np.ndarray, other: int, count: int) -> float:
+    total = 0.0
+    for k in span(0, count):
+        total += left[np.uintp(first) + k] * right[np.uintp(other) + k]
+    return total
+
+
 @entry
 def multiply(left: np.ndarray, right: np.ndarray, sizes: np.ndarray, product: np.ndarray) -> None:
-    """`product` (B, E, r) += the matrices of `left` (B, E) times the transposes of those of `right` (B, E, r)."""
+    """`product` (B, r, E) = the matrices of `left` (B, E) times the transposes of those of `right` (B, r, E)."""
     for b in range(len(left)):
-        at, own, out = 0, right[b], product[b]
-        for m in sizes:
-            for i in range(m):
-                for j in range(m):
-                    target = np.uintp(at + i * m + j)
-                    for k in range(m):
-                        share, source = left[b, np.uintp(at + i * m + k)], np.uintp(at + j * m + k)
-                        for column in span(0, own.shape[1]):
-                            out[target, column] += share * own[source, column]
-            at += m * m
+        for column in range(right.shape[1]):
+            at, one, other, out = 0, left[b], right[b, column], product[b, column]
+            for m in sizes:
+                for i in range(m):
+                    for j in range(m):
+                        out[np.uintp(at + i * m + j)] = _dot(one, at + i * m, other, at + j * m, m)
+                at += m * m

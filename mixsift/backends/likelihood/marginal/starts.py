@@ -32,9 +32,8 @@ def starts(likelihood: Likelihood, active: np.ndarray) -> np.ndarray:
             x = np.empty((len(active), likelihood.size))
             x[:, likelihood.scale] = level + 0.5 * np.log1p(-(share**2) * diagonal.any()) * rows.disp.mean(axis=0)
             x[:, likelihood.shape] = residual.parameters(residual.decaying(rho)) if residual else ()
-            x[:, likelihood.theta] = (
-                share * sd[:, None] * np.where(diagonal, 1, 0.3 * rho) / max(diagonal.sum(), 1) ** 0.5
-            )
+            size = share * sd[:, None] / np.sqrt(sum(each.z.shape[1] for each in rows.effects) or 1)
+            x[:, likelihood.theta] = np.where(diagonal, size, 0.3 * rho * size if rows.structure.is_free else rho)
             found.append(x)
     if is_thin:
         count = min(_SCATTERED, _SCATTERED_PARAMETERS // likelihood.size)
