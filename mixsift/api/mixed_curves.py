@@ -149,7 +149,7 @@ def _errors(given: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _pooled(curve: Specification, sample: Sample, fullest: Structure) -> list[np.ndarray] | str:
+def _pooled(curve: Specification, sample: Sample, fullest: Structure) -> list[starts.Pooled] | str:
     rows = sample.rows(curve)
     try:
         return starts.pooled(curve, rows, fullest.within(curve.parameters).logs)

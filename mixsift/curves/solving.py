@@ -128,19 +128,16 @@ def _named(specification: Specification, rows: Rows) -> tuple[Coordinates, np.nd
     axis = _axis(specification, curve, rows.columns["x"])
     coordinates = coordinates_of(specification._replace(bounds={}), axis)
     working = coordinates.rows(rows)
-    few = working.thinned(400)
-    seeds = np.array(
-        [[start.get(name, 0.0) for name in coordinates.form.names] for start in curve.starts(few.columns["t"], few.y)]
-    )
+    seeds = seeds_of(curve, coordinates.form, working.thinned(400))
     theta = search(coordinates.form, working, loss, seeds, {})
     if theta is None:
         return coordinates, None
-    theta = _in_order(curve, coordinates.form, theta)
+    theta = in_order(curve, coordinates.form, theta)
     unbounded = coordinates.form.report(theta)
     coordinates = coordinates_of(specification, axis)
     if not _obeys(specification, unbounded):
         theta = search(coordinates.form, working, loss, np.vstack([theta, seeds]), {})
-        theta = None if theta is None else _in_order(curve, coordinates.form, theta)
+        theta = None if theta is None else in_order(curve, coordinates.form, theta)
     usable = theta is not None and _obeys(specification, coordinates.form.report(theta))
     if usable and not specification.start:
         return coordinates, theta
@@ -151,7 +148,13 @@ def _named(specification: Specification, rows: Rows) -> tuple[Coordinates, np.nd
         least = objective(loss, coordinates.form, theta, working) - len(rows.y) * rows.rounding**loss.power
         if other is None or objective(loss, written.form, other, rows) > least * (1 - 1e-7):
             return coordinates, theta
-    return written, None if other is None else _in_order(curve, written.form, other)
+    return written, None if other is None else in_order(curve, written.form, other)
+
+
+def seeds_of(curve: Curve, working: Form, rows: Rows) -> np.ndarray:
+    return np.array(
+        [[start.get(name, 0.0) for name in working.names] for start in curve.starts(rows.columns["t"], rows.y)]
+    )
 
 
 def _axis(specification: Specification, curve: Curve, x: np.ndarray) -> tuple[float, float]:
@@ -174,7 +177,7 @@ def _obeys(specification: Specification, values: np.ndarray) -> bool:
     )
 
 
-def _in_order(curve: Curve, form: Form, theta: np.ndarray) -> np.ndarray:
+def in_order(curve: Curve, form: Form, theta: np.ndarray) -> np.ndarray:
     """Terms that can swap places, sorted, unless bounds tell them apart."""
     if not curve.terms:
         return theta

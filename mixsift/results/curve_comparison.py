@@ -10,6 +10,7 @@ import pandas as pd
 from mixsift.curves.mixed import fitting, nesting
 from mixsift.curves.mixed.estimates import MixedEstimates
 from mixsift.curves.mixed.fitting import Accuracy, Fitting
+from mixsift.curves.mixed.starts import Pooled
 from mixsift.curves.mixed.structure import Structure
 from mixsift.curves.mixed.study import Study
 from mixsift.errors import MixsiftError
@@ -41,7 +42,7 @@ def random_tests(fit: MixedEstimates) -> pd.DataFrame:
         # Starting from this fit keeps each rate in its place.
         typical = nesting.typical(fit.study, fit.estimate.theta)
         with np.errstate(all="ignore"):
-            smaller = MixedEstimates(study, Fitting(study).search([typical]).finish(accuracy), accuracy)
+            smaller = MixedEstimates(study, Fitting(study).search([Pooled(typical)]).finish(accuracy), accuracy)
         rows.append(_test(smaller, fit))
     return pd.DataFrame(rows, pd.Index(fit.effect_names, name="effect"))
 

@@ -6,12 +6,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mixsift.curves.catalogue import CATALOGUE
 from mixsift.curves.mixed import inference, predictions
 from mixsift.curves.mixed.estimates import MixedEstimates
 from mixsift.curves.mixed.fitting import Accuracy, Estimate
+from mixsift.curves.mixed.nesting import typical
 from mixsift.curves.mixed.structure import Structure, logged
 from mixsift.curves.mixed.study import Study
 from mixsift.curves.specification import Sample, Specification, specify
+from mixsift.errors import listing
 from mixsift.report.calls import Source, call
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.result import Account, Plot, Result
@@ -39,8 +42,18 @@ class MixedCurveFit(MixedEstimates, Result):
         return self.tidy()
 
     def _cautions(self) -> list[str]:
-        swapped = "The likelihood is highest with this curve's rates in the reverse of their usual order."
-        return [swapped] * bool(self.curve and self.estimate.branch) + list(self.remarks)
+        """Where the estimates break a convention of the catalogue, and any remarks."""
+        curve, found = CATALOGUE.get(self.curve or ""), []
+        if curve:
+            values = dict(zip(self.specification.parameters, typical(self.study, self.estimate.theta), strict=True))
+            rates = [values[term[0].lower()] for term in curve.terms]
+            if rates != sorted(rates) or (not curve.terms and self.estimate.branch):
+                found.append("The likelihood is highest with this curve's rates out of their usual order.")
+            if negative := [name for name in curve.positive if values[name] < 0]:
+                found.append(
+                    f"The likelihood is highest with a negative {listing(negative)}, which is usually positive."
+                )
+        return [*found, *self.remarks]
 
     def _unlogged(self) -> pd.DataFrame | None:
         names = [name for name in self.structure.logs if logged(name) in self.params]

@@ -15,9 +15,11 @@ from mixsift.curves.mixed.surface import Surface
 from mixsift.errors import MixsiftError
 
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 41)
-_DEFAULT_NODES = 20_000
+_DEFAULT_NODES = 4_096
 _COEFFICIENT_ERRORS, _SD_SHARE, _SETTLED_DEVIANCE = 0.1, 0.05, 0.04
 _SAME_PEAK = 1e-3
+_OTHER_STARTS = 6
+"""The pooled starts a branch that are always tried. The rest wait for a vague optimum."""
 
 
 class Accuracy(NamedTuple):
@@ -77,7 +79,7 @@ class Fitting:
         if found.place.value < np.inf and (self.best is None or _merit(found) < _merit(self.best) - _SAME_PEAK):
             self.best, self.branch = found, branch
 
-    def search(self, branches: Sequence[np.ndarray] | None = None) -> "Fitting":
+    def search(self, branches: Sequence[starts.Pooled] | None = None) -> "Fitting":
         """From the user's start if it is whole and leads to a peak, and otherwise from the pooled `branches`."""
         study, asked = self.study, self.study.specification
         if len(asked.start) == len(asked.parameters):
@@ -85,13 +87,28 @@ class Fitting:
             self._offer(starts.start_at(study, given, 0.7), 0)
             if self.best and self.best.converged:
                 return self
-        for branch, values in enumerate(branches or starts.pooled(asked, study.rows, study.structure.logs)):
+        pooled = branches or starts.pooled(asked, study.rows, study.structure.logs)
+        enough = _OTHER_STARTS * len({each.branch for each in pooled})
+        for at, (values, branch, is_optimum) in enumerate(pooled):
+            if at >= enough and self._is_sharp():
+                break
             typical = starts.modelled(study, values)
             self._offer(starts.start_at(study, typical, 0.7), branch)
+            if not is_optimum:
+                continue
             self._offer(starts.start_at(study, typical, 0.15, 0.1), branch)
             for median in starts.from_groups(study, typical):
                 self._offer(starts.start_at(study, median, 0.7, 0.9), branch)
         return self
+
+    def _is_sharp(self) -> bool:
+        """Whether the best optimum so far tells each of the curve's parameters from zero, or from infinity."""
+        if self.best is None or not self.best.converged:
+            return False
+        study, zero = self.study, np.zeros(self.study.size, bool)
+        root, undetermined = verdict.uncertainty(study, self.best, zero)
+        sharp = ~undetermined & (2 * np.linalg.norm(root, axis=1) < np.abs(self.best.place.theta))
+        return bool(sharp[np.unique(study.owners, return_index=True)[1]].all())
 
     def resume(self, theta: np.ndarray, branch: int, modes: np.ndarray | None = None) -> "Fitting":
         self._offer(starts.Start(theta, starts.units_at(self.study, theta)), branch, modes)
@@ -101,8 +118,8 @@ class Fitting:
     def laplace(self) -> Optimum:
         if self.best is None:
             raise MixsiftError(
-                "The likelihood is undefined at every start that was tried. Give start= for every parameter, or "
-                "let a parameter that must be positive vary as log(name)."
+                "The likelihood is undefined at every start that was tried. Let a parameter that must be positive vary "
+                "as log(name), subtract the origin of a predictor such as a calendar year, or give start=."
             )
         return self.best
 
@@ -142,7 +159,9 @@ class Fitting:
         place, zero = verdict.at_zero(surface, found.place, 1)
         root, undetermined = verdict.uncertainty(study, found, zero)
         self._require_noise(found)
-        undetermined |= verdict.runaways(surface, found, root, undetermined)
+        undetermined |= verdict.runaways(surface, found, root, undetermined) | verdict.confounded(
+            surface, found, root, zero
+        )
         if points > 1:
             start = surface.at(found.place.theta, found.place.modes, points)
             if rival is not None:
@@ -151,8 +170,8 @@ class Fitting:
             if found.place.value == np.inf:
                 raise MixsiftError("The curve is undefined at the nodes of the quadrature. Use backend='laplace'.")
             place, zero = verdict.at_zero(surface, found.place, points)
-            root, vague = verdict.uncertainty(study, found, zero)
-            undetermined = np.r_[(undetermined | vague)[study.coefficients], vague[study.factors.start :]]
+            root, redundant = verdict.uncertainty(study, found, zero)
+            undetermined |= redundant | ~np.isfinite(np.linalg.norm(root, axis=1))
             if not found.converged:
                 undetermined |= verdict.runaways(surface, found, root, undetermined, points)
         if not found.converged and not undetermined.any():
@@ -163,7 +182,7 @@ class Fitting:
     def _require_noise(self, found: Optimum) -> None:
         study, theta = self.study, found.place.theta
         sd = study.error.sd(theta[study.errors], np.abs(study.rows.y).mean())
-        if not found.converged and sd < 1e-6 * np.std(study.rows.y * study.rows.scale):
+        if sd < (1e-9 if found.converged else 1e-6) * np.std(study.rows.y * study.rows.scale):
             raise MixsiftError(EXACT_EFFECTS)
 
     def finish(self, accuracy: Accuracy) -> Estimate:

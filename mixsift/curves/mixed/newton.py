@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mixsift.curves.form import finite
 from mixsift.curves.mixed.surface import Place, Surface
 
 _DIFFERENCE = 1e-4
@@ -92,7 +93,7 @@ def _differenced(surface: Surface, place: Place, units: np.ndarray, points: int,
     broken = ~np.isfinite(found).all(axis=1)
     within[broken] = np.eye(len(values))[broken] / _DIFFERENCE
     back = axes * scales
-    return np.asarray(back @ (0.5 * (within + within.T)) @ back.T)
+    return finite(back @ (0.5 * (within + within.T)) @ back.T)
 
 
 def _inverse(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -11,6 +11,7 @@ from mixsift.backends.protocol import Fitter
 from mixsift.curves.mixed.estimates import MixedEstimates
 from mixsift.curves.mixed.fitting import Accuracy, Fitting
 from mixsift.curves.mixed.space import Candidate
+from mixsift.curves.mixed.starts import Pooled
 from mixsift.curves.mixed.study import Study
 from mixsift.curves.specification import Sample, Specification
 from mixsift.errors import MixsiftError
@@ -22,7 +23,7 @@ class CurveProblem(NamedTuple):
 
     curves: Mapping[str, Specification]
     sample: Sample
-    branches: Mapping[str, list[np.ndarray] | str]
+    branches: Mapping[str, list[Pooled] | str]
     """Each curve's pooled fits, or why it has none."""
     features: frozenset[str] = frozenset()
 

@@ -6,16 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mixsift.curves.catalogue import CATALOGUE
+from mixsift.curves.draws import draw
 from mixsift.curves.form import Form, Rows, finite
 from mixsift.curves.losses import LOSSES
 from mixsift.curves.mixed.study import Study
-from mixsift.curves.projection import descend
-from mixsift.curves.solving import coordinates_of, optimum
+from mixsift.curves.projection import descend, project
+from mixsift.curves.solving import Coordinates, coordinates_of, in_order, optimum, seeds_of
 from mixsift.curves.specification import Specification
 from mixsift.curves.tidying import twins
 from mixsift.errors import MixsiftError, listing
 
-_MOST_BRANCHES, _MOST_GROUPS, _POOLED_ROWS = 6, 16, 1_000
+_MOST_BRANCHES, _MOST_OTHERS, _MOST_STARTS, _MOST_GROUPS, _POOLED_ROWS = 6, 16, 30, 16, 1_000
 
 
 class Start(NamedTuple):
@@ -24,23 +25,99 @@ class Start(NamedTuple):
     """Columns: changes of θ that are each of ordinary size."""
 
 
-def pooled(specification: Specification, rows: Rows, logs: tuple[str, ...]) -> list[np.ndarray]:
-    """The curve's parameters if all rows share them, once for each way in which rates or terms can change places.
+class Pooled(NamedTuple):
+    """The curve's parameters if all rows share them."""
 
-    The user's start settles that choice, as does the order that the catalogue gives to terms.
+    values: np.ndarray
+    branch: int = 0
+    """Which of the ways in which rates or terms can change places this is."""
+    is_optimum: bool = True
+
+
+def pooled(specification: Specification, rows: Rows, logs: tuple[str, ...]) -> list[Pooled]:
+    """The pooled fit on each branch and, if it is vague, other curves that fit about as well.
+
+    The user's start settles the branch, as does the order that the catalogue gives to terms.
     """
     few, written = rows.in_order().thinned(_POOLED_ROWS), coordinates_of(specification, None).form
-    coordinates, theta = optimum(specification, few)
     curve, positive = CATALOGUE.get(specification.curve or ""), np.isin(specification.parameters, logs)
+    most = 1 if specification.start or (curve and curve.terms) else _MOST_BRANCHES
+
+    def branches(values: np.ndarray) -> list[np.ndarray]:
+        found = twins(written, values, few, LOSSES["ls"], most) if most > 1 and np.isfinite(values).all() else [values]
+        return [each for each in found if (each[positive] > 0).all()]
+
+    coordinates, theta = optimum(specification, few)
     with np.errstate(all="ignore"):
-        found = [coordinates.form.report(theta)]
-        if not specification.start and not (curve and curve.terms) and np.isfinite(found).all():
-            found = twins(written, found[0], few, LOSSES["ls"], _MOST_BRANCHES)
-    found = [each for each in found if (each[positive] > 0).all()]
-    if not found:
-        coordinates, theta = optimum(specification._replace(bounds=dict.fromkeys(logs, (0.0, np.inf))), few)
-        found = [coordinates.form.report(theta)]
+        best = branches(coordinates.form.report(theta))
+        others = (
+            _plainer(specification, coordinates, theta, few, positive)
+            if not best or _is_vague(written, best[0], few)
+            else []
+        )
+        if not best:
+            coordinates, theta = optimum(specification._replace(bounds=dict.fromkeys(logs, (0.0, np.inf))), few)
+            best = [coordinates.form.report(theta)]
+            lacking = np.array(specification.parameters)[positive & ~(best[0] > 0)]
+            if len(lacking) and not others:
+                raise MixsiftError(f"The data make {listing(lacking)} zero or negative, so log() cannot apply to it.")
+        found = [Pooled(values, branch) for branch, values in enumerate(best)]
+        orders = [np.argsort(values[written.searched]).tolist() for values in best]
+        for values in (twin for other in others for twin in branches(other)):
+            order = np.argsort(values[written.searched]).tolist()
+            found.append(Pooled(values, orders.index(order) if order in orders else 0, False))
+    return found[:_MOST_STARTS]
+
+
+def _vagueness(form: Form, theta: np.ndarray, rows: Rows) -> np.ndarray:
+    """Each parameter's standard error, as a multiple of what it would be if the others were known, and itself."""
+    jacobian, lengths = form.scaled_jacobian(theta, rows)
+    _, singular, axes = np.linalg.svd(jacobian, full_matrices=False)
+    inflation = np.linalg.norm(axes.T / np.maximum(singular, 1e-14), axis=1)
+    return np.array([inflation, inflation / lengths * np.sqrt(np.mean(form.residuals(theta, rows) ** 2))])
+
+
+def _is_vague(form: Form, theta: np.ndarray, rows: Rows) -> bool:
+    return not (3 * _vagueness(form, theta, rows)[1] < np.abs(theta)).all()
+
+
+def _plainer(
+    specification: Specification, coordinates: Coordinates, theta: np.ndarray, rows: Rows, positive: np.ndarray
+) -> list[np.ndarray]:
+    """Curves that fit nearly as well as `theta`, and whose parameters are the best told apart.
+
+    Variation among groups hides a curve's detail from a pooled fit, whose optimum is then often at some extreme.
+    """
+    form, curve = coordinates.form, CATALOGUE.get(specification.curve or "")
+    few = coordinates.rows(rows).thinned(300)
+    if curve and coordinates.axis:
+        starts = seeds_of(curve, form, few)
+    else:
+        starts = draw(form, few, 600, np.random.default_rng(0))
+    screened = project(form, np.clip(starts, form.low, form.high), few)
+    leaders = screened.theta[np.argsort(screened.squares, kind="stable")[:150]]
+    stages = [descend(form, leaders, few, steps) for steps in (0, 2, 5)]
+    thetas, squares = np.vstack([each.theta for each in stages]), np.concatenate([each.squares for each in stages])
+    least = min(np.sum(form.residuals(theta, few) ** 2), squares.min())
+    close = thetas[squares <= max(least * (1 + 20 / len(few.y)), np.sort(squares)[:30].max())]
+    close = [in_order(curve, form, each) if curve else each for each in close if np.isfinite(each).all()]
+    found: list[np.ndarray] = []
+    for each in sorted(
+        close, key=lambda each: np.log(_vagueness(form, each, few)[0]).sum() + _overreach(form, each, few)
+    ):
+        values = form.report(each)
+        is_new = not any(np.allclose(values, other, rtol=0.3, atol=0) for other in found)
+        if is_new and np.isfinite(values).all() and (values[positive] > 0).all():
+            found.append(values)
+            if len(found) == _MOST_OTHERS:
+                break
     return found
+
+
+def _overreach(form: Form, theta: np.ndarray, rows: Rows) -> float:
+    """A penalty for parameters that rest on a few rows, as the height of a spike does."""
+    jacobian = form.scaled_jacobian(theta, rows)[0]
+    return float(np.log(np.maximum((jacobian**4).sum(axis=0), 1 / len(rows.y)) + ~jacobian.any(axis=0)).sum())
 
 
 def modelled(study: Study, values: np.ndarray) -> np.ndarray:

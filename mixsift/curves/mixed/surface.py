@@ -47,20 +47,17 @@ class Surface:
             np.ascontiguousarray(predictors[:, order]),
             np.ascontiguousarray(x[:, order]),
             study.owners.astype(np.uintp),
-            study.varying.astype(np.uintp),
             study.entries,
-            study.error.code,
         )
         longest = int(np.diff(edges).max())
         self._work = marginal.Work(
             np.repeat(initial[:, None], longest, axis=1),
-            np.zeros((q, longest)),
+            np.zeros((marginal.N_TABLES, max(len(study.parameters), 2), longest)),
             np.zeros((longest, marginal.N_TERMS)),
-            np.zeros((len(study.parameters), longest)),
-            np.zeros((q, longest)),
             np.zeros((marginal.N_VECTORS, q)),
+            np.zeros((marginal.N_MATRICES, q, q)),
             np.zeros(5),
-            *np.zeros((7, q, q)),
+            study.error.code,
         )
         self._constant = 0.5 * study.n * np.log(2 * np.pi) - np.log(rows.scale).sum()
         self.origin = np.zeros((len(edges) - 1, q))

@@ -35,6 +35,7 @@ def assemble(
     tape = Tape(
         np.ascontiguousarray(table[:, [2, 1, 3, 4, 5]]),
         np.searchsorted(table[:, 0], np.arange(CURVATURES + 2)),
+        np.array([parameters.index(name) for name in varying], np.uintp),
         value,
         registers[: len(parameters)],
         registers[len(parameters) :].reshape(len(varying), len(parameters)),

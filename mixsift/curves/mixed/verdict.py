@@ -3,14 +3,13 @@
 import numpy as np
 from scipy.linalg import null_space
 
+from mixsift.curves.form import finite
 from mixsift.curves.mixed.newton import Optimum, minimise
 from mixsift.curves.mixed.study import Study
 from mixsift.curves.mixed.surface import Place, Surface
 
 _NO_LOSS = 1e-5
 _NO_INFORMATION = 1e-9
-_OPEN_VARIANCE = 100.0
-"""A standard error, in the parameter's units, beyond which the data say nothing of a variance."""
 
 
 def at_zero(surface: Surface, place: Place, points: int) -> tuple[Place, np.ndarray]:
@@ -31,16 +30,16 @@ def at_zero(surface: Surface, place: Place, points: int) -> tuple[Place, np.ndar
     return place, zero
 
 
-def _redundant(study: Study, place: Place) -> tuple[np.ndarray, np.ndarray]:
+def _redundant(study: Study, place: Place, least: float = _NO_INFORMATION) -> tuple[np.ndarray, np.ndarray]:
     """Rows: constraints on θ that remove the changes of β which no row's mean feels. And a mask of those in them."""
     effects = study.effects(place.theta, place.modes, study.groups.codes)
     jacobian = study.slopes(place.theta, study.points, effects)[study.owners] * study.points.x
     lengths = np.hypot.reduce(jacobian, axis=1)
     lengths[lengths < 1e-300] = 1.0
     _, singular, axes = np.linalg.svd(np.linalg.qr((jacobian / lengths[:, None]).T, mode="r"))
-    unfelt = np.zeros((np.count_nonzero(singular < _NO_INFORMATION), study.size))
-    unfelt[:, study.coefficients] = axes[singular < _NO_INFORMATION]
-    involved = np.linalg.norm(unfelt, axis=0) > 1e-4
+    unfelt = np.zeros((np.count_nonzero(singular < least), study.size))
+    unfelt[:, study.coefficients] = axes[singular < least]
+    involved = np.linalg.norm(unfelt, axis=0) > max(1e-4, 1e3 * least)
     unfelt[:, study.coefficients] *= lengths
     return unfelt, involved
 
@@ -52,13 +51,7 @@ def uncertainty(study: Study, optimum: Optimum, zero: np.ndarray) -> tuple[np.nd
     values, axes = np.linalg.eigh(free.T @ optimum.hessian @ free)
     root = optimum.units @ free @ axes / np.sqrt(np.maximum(np.abs(values), 1e-12))
     root[zero] = 0
-    vague = np.linalg.norm(root, axis=1) > _OPEN_VARIANCE * np.abs(optimum.units).sum(axis=1)
-    vague[study.coefficients] = False
-    # Where a block is singular, its factor can turn without changing the covariance.
-    vague[study.factors] &= ~np.isin(study.entries[1], study.entries[1][zero[study.factors]]) & ~zero[study.factors]
-    if zero[study.factors].any():
-        vague[study.factors] &= len(study.structure.blocks) == len(study.varying)
-    return root, is_open | vague
+    return root, is_open
 
 
 def held_directions(units: np.ndarray, constraints: np.ndarray) -> np.ndarray:
@@ -66,7 +59,7 @@ def held_directions(units: np.ndarray, constraints: np.ndarray) -> np.ndarray:
     if not len(constraints):
         return np.eye(units.shape[1])
     rows = constraints @ units
-    return np.asarray(null_space(rows / np.linalg.norm(rows, axis=1, keepdims=True)))
+    return np.asarray(null_space(finite(rows / np.abs(rows).max(axis=1, keepdims=True))))
 
 
 def profile(surface: Surface, optimum: Optimum, root: np.ndarray, at: int, change: float, points: int = 1) -> float:
@@ -82,15 +75,36 @@ def profile(surface: Surface, optimum: Optimum, root: np.ndarray, at: int, chang
 
 
 def runaways(surface: Surface, optimum: Optimum, root: np.ndarray, known: np.ndarray, points: int = 1) -> np.ndarray:
-    """The coefficients whose standard errors mean nothing, as two of them either way should cost 4 and do not.
+    """The coefficients whose standard errors mean nothing, and the parameters that go along with them.
 
-    An estimate that is merely near zero passes. One on its way to infinity, or on a ridge, does not.
+    Two standard errors either way should cost 4. An estimate that is merely near zero passes that test; one on its
+    way to infinity, or on a ridge, does not.
     """
-    theta, se, found = optimum.place.theta, np.linalg.norm(root, axis=1), np.zeros(len(root), bool)
-    for at in range(surface.study.coefficients.stop):
-        if not known[at] and 2 * se[at] > abs(theta[at]):
+    study, theta, se = surface.study, optimum.place.theta, np.linalg.norm(root, axis=1)
+    found = ~np.isfinite(se)
+    for at in range(study.coefficients.stop):
+        if not known[at] and not found[at] and 2 * se[at] > abs(theta[at]):
             outward = np.copysign(2 * se[at], theta[at])
             found[at] = (rise := profile(surface, optimum, root, at, outward, points)) < 0.4
             if not found[at] and se[at] > 5 * abs(theta[at]):
-                found[at] = max(rise, profile(surface, optimum, root, at, -outward, points)) > 40
+                found[at] = not max(rise, profile(surface, optimum, root, at, -outward, points)) < 40
+    if found.any():
+        directions = finite(root / se[:, None])
+        found |= (np.abs(directions @ directions[found].T) > 0.999).any(axis=1)
+        tied = _redundant(study, optimum.place._replace(modes=surface.origin), 1e-5)[1]
+        found |= tied & (tied & found).any()
+    return found
+
+
+def confounded(surface: Surface, optimum: Optimum, root: np.ndarray, zero: np.ndarray) -> np.ndarray:
+    """The SDs that can shrink at no cost because another takes their place, as when each group has one row."""
+    study, theta, unit = surface.study, optimum.place.theta, np.abs(optimum.units).sum(axis=1)
+    is_sd, is_log = np.zeros((2, study.size), bool)
+    # Where a block is singular, its factor can turn without changing the covariance.
+    can_turn = zero[study.factors].any() and len(study.structure.blocks) < len(study.varying)
+    is_sd[study.factors] = (study.entries[0] == study.entries[1]) & (not can_turn)
+    (is_sd if study.error.adds_variances else is_log)[study.errors] = True
+    found = (np.linalg.norm(root, axis=1) > 3 * unit) & (is_log | (is_sd & (np.abs(theta) > 0.1 * unit)))
+    for at in np.flatnonzero(found).tolist():
+        found[at] = profile(surface, optimum, root, at, -0.3 * (1 if is_log[at] else theta[at])) < 1e-3
     return found

@@ -25,6 +25,8 @@ class Tape(NamedTuple):
     """(instructions, 5): the operation, its result, its two arguments, and whether a group's rows all agree."""
     stages: np.ndarray
     """Where each stage starts in `code`, and where the last ends."""
+    varying: np.ndarray
+    """(q,): the parameters that vary."""
     value: int
     slopes: np.ndarray
     """(p,): the registers of ∂f/∂φ."""
