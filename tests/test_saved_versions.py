@@ -26,12 +26,15 @@ RECIPES = {
     "curve-selection": lambda: ms.select_curve(LINE, DATA, ["exp1", "exp1_const"]),
     "mixed-curve": lambda: ms.fit_curve(LINE, DATA, "exp1", random="(log(a1) + k1 | Subject)"),
     "mixed-curve-selection": lambda: ms.select_curve(LINE, DATA, "exp1", random="(a1 | Subject)", n_jobs=1),
+    "repeated": lambda: ms.fit(f'{LINE} + (1 | Subject) + repeated(Days | Subject, "ar1")', DATA),
+    "known": lambda: ms.fit(f"{LINE} + (1 | Subject) + se(20 + Days)", DATA),
 }
+FIRST_VERSIONS = dict.fromkeys(["mixed-curve", "mixed-curve-selection", "repeated", "known"], 2)
 
 
 @pytest.mark.parametrize(
     ("version", "kind"),
-    [(version, kind) for kind in KINDS for version in range(1 + kind.startswith("mixed-curve"), VERSION + 1)],
+    [(version, kind) for kind in {**KINDS, **RECIPES} for version in range(FIRST_VERSIONS.get(kind, 1), VERSION + 1)],
 )
 def test_an_old_file_gives_the_result_of_its_recipe(version, kind):
     loaded, fresh = ms.load(FIXTURES / f"v{version}-{kind}.mixsift"), RECIPES[kind]()
