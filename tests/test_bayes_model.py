@@ -125,3 +125,35 @@ def test_the_engines_have_one_density_in_every_family(kind):
 @pytest.mark.parametrize(("formula", "family", "options"), TERMS)
 def test_the_engines_have_one_density_for_every_kind_of_term(formula, family, options):
     assert np.ptp(gaps_between_engines(formula, family, **options)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"), [("grade ~ x + (1 + x | g)", "ordinal"), ("sparse ~ I(x / 2) + zi(1 + (1 | g))", "poisson")]
+)
+def test_the_model_has_the_names_of_idata_and_arviz_plots_its_predictions(formula, family):
+    fit = ms.fit(formula, DATA, family, backend=ms.PyMC(draws=200, refits=0, priors={"sd": "half_normal(1)"}))
+    idata, response = fit.inference_data(prior=True), formula.split()[0]
+    for name, drawn in idata.posterior.data_vars.items():
+        assert idata.prior[name].dims == drawn.dims
+    observed, predicted = idata.observed_data[response], idata.posterior_predictive[response]
+    assert float((predicted == 0).mean()) == pytest.approx(float((observed == 0).mean()), abs=0.03)
+    assert float(predicted.mean()) == pytest.approx(float(observed.mean()), rel=0.05)
+    assert idata.prior_predictive[response].shape == (1, 500, len(DATA))
+    assert float(idata.prior["sd(g|x)" if family == "ordinal" else "sd(zi:g|(Intercept))"].mean()) == pytest.approx(
+        0.8, abs=0.1
+    )
+    az.plot_ppc(idata, num_pp_samples=3) if az.__version__ < "1" else az.plot_ppc_rootogram(idata)
+
+
+def test_the_data_can_be_replaced():
+    with ms.pymc_model("normal ~ x", DATA) as model:
+        pm.set_data(
+            {"mean design": [[1.0, 0.0], [1.0, 100.0]], "normal observed": [0.0, 0.0]}, coords={"row_label": [0, 1]}
+        )
+    drawn = pm.draw(pm.do(model, {"(Intercept)": 1.0, "x": 2.0, "sigma": 1e-6})["normal"])
+    np.testing.assert_allclose(drawn, [1, 201], atol=1e-4)
+
+
+def test_a_family_without_a_pymc_model_is_refused_by_name():
+    with pytest.raises(ms.MixsiftError, match="no PyMC model for the compois family with so many large counts"):
+        ms.pymc_model("I(count * 10000) ~ x", DATA, "compois")

@@ -222,3 +222,16 @@ def test_without_the_extra_the_error_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "nutpie", None)
     with pytest.raises(ms.MixsiftError, match=r'pip install ".\[bayes\]"'):
         ms.fit(SLEEP, ms.example("sleepstudy"), backend="pymc")
+
+
+def test_a_variance_that_runs_away_is_sampled_as_its_error_advises(tmp_path):
+    g = np.arange(240) % 40
+    data = {"g": g, "y": np.r_[1, g[1:] % 2]}
+    with pytest.raises(ms.MixsiftError, match="backend='pymc'"):
+        ms.fit("y ~ (1 | g)", data, backend="laplace")
+    fit = ms.fit("y ~ (1 | g)", data, backend=ms.PyMC(draws=400, refits=0))
+    fit.save(tmp_path / "fit.mixsift")
+    assert fit.status == "separated"
+    assert np.isnan(fit.loglik)
+    assert 5 < fit.random_sd.item() < 12
+    assert "only the prior bounds" in " ".join(str(ms.load(tmp_path / "fit.mixsift").summary()).split())

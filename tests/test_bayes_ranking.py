@@ -1,5 +1,6 @@
 """Ranking by LOO and WAIC, against ArviZ and against integrals worked out another way."""
 
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,9 @@ from mixsift.backends.bayes import fitter, psis
 
 az = pytest.importorskip("arviz")
 pytest.importorskip("nutpie")
+bayes_agreement, bayes_calibration = (
+    import_module(f"benchmarks.bayes_{name}") for name in ("agreement", "calibration")
+)
 
 QUICK = ms.PyMC(draws=300)
 
@@ -166,3 +170,52 @@ def test_a_candidate_that_falls_short_is_sampled_again_and_then_failed(schools, 
     assert list(table.status) == ["ok", "failed"]
     assert "bulk ESS" in table.note[1]
     assert table.stacking[0] == 1
+
+
+def test_threads_give_the_same_table(schools):
+    one, two = (ms.select("passed ~ x + (1 | school)", schools, backend=QUICK, n_jobs=each).table for each in (1, 2))
+    pd.testing.assert_frame_equal(one, two, check_exact=True)
+
+
+def test_a_row_with_a_high_pareto_k_is_refitted():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.r_[rng.normal(size=24), 9], "y": np.r_[rng.normal(size=24), 5]})
+    priors = {"(Intercept)": "normal(0, 3)", "x": "normal(0, 3)", "sigma": "half_normal(3)"}
+    rough, fit = (ms.fit("y ~ x", data, backend=ms.PyMC(priors=priors, refits=each)) for each in (0, 5))
+    a, b, sigma = ms.fit("y ~ x", data[:24], backend=ms.PyMC(priors=priors, draws=4000)).draws.to_numpy().T
+    expected = np.log(stats.norm.pdf(5, a + 9 * b, sigma).mean())
+    assert rough.diagnostics["pareto_k"] > 0.7 > fit.diagnostics["pareto_k"]
+    assert fit.estimate.columns["_loo"][24] == pytest.approx(expected, abs=0.25)
+    assert abs(rough.estimate.columns["_loo"][24] - expected) > 0.25
+    assert "refit for 1 row" in fit.note
+
+
+def test_groups_agree_with_refits_and_only_contenders_are_refitted():
+    data = bayes_agreement.ten_groups()
+    fit, table = bayes_agreement.by_groups(data)
+    assert "refit" in fit.note
+    assert (abs(table.ours - table.refitted) < 4 * np.sqrt(2) * table.error + 0.02).all()
+    ranking = ms.select(["y ~ level + (1 | g)", "y ~ level"], data, backend=fit.backend).table
+    assert ranking.loo[0] == pytest.approx(fit.loo)
+    assert "refit" not in ranking.note[1]
+    assert "may flatter" in ranking.note[1]
+
+
+def test_effects_in_two_predictors_match_a_fine_grid():
+    data = bayes_calibration.simulated("zero-inflated", np.random.default_rng(1))[0]
+    backend = ms.PyMC(draws=200, leave_out="g", refits=0, priors={"sd": "gamma(8, 10)"})
+    fit = ms.fit("y ~ (1 | g) + zi(1 + (1 | g))", data, "poisson", backend=backend)
+    (a, b, sd, zi_sd), grid = fit.draws.iloc[0], np.linspace(-7, 7, 141)
+    counts = stats.poisson.pmf(data.y.to_numpy(), np.exp(a + sd * grid[:, None, None]))
+    zero, weights = expit(b + zi_sd * grid[:, None]), 0.1 * stats.norm.pdf(grid)
+    by_group = ((1 - zero) * counts + zero * (data.y == 0).to_numpy()).reshape(141, 141, 8, 10).prod(axis=2)
+    np.testing.assert_allclose(logliks(fit)[0], np.log(np.einsum("a,b,abg->g", weights, weights, by_group)), atol=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gaussian", "binary", "zero-inflated"])
+def test_a_slice_of_the_calibration(name):
+    table = bayes_calibration.ranks(name, 16, draws=100)
+    assert len(table) >= 14
+    assert bayes_calibration.uniformity(table, bins=2).min() > 0.001
+    assert ((table < 5) | (table > 94)).to_numpy().mean() < 0.22

@@ -1,6 +1,7 @@
 """Samples and scores the models of one problem."""
 
 import functools
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from mixsift.backends.bayes.subjects import units_of
 from mixsift.backends.bayes.target import Target
 from mixsift.backends.bayes.units import Pointwise, Units, group_named, unit_counts
 from mixsift.backends.likelihood.backends import Laplace
+from mixsift.backends.notes import SPLIT_MODE
 from mixsift.backends.protocol import Fitter
 from mixsift.covariances.choice import COVARIANCES
 from mixsift.errors import MixsiftError
@@ -58,7 +60,7 @@ class PosteriorFitter(Fitter):
     def score_alone(self, model: Model) -> Score:
         """Without refits, which `unsettled` asks for where they matter."""
         try:
-            return self._estimate(model, 0).score
+            return self._estimate(model, self._laplace.estimate(model), 0).score
         except MixsiftError as error:
             return Score.failed(str(error))
 
@@ -70,10 +72,24 @@ class PosteriorFitter(Fitter):
         return [at for at, columns in found.items() if columns["_unreliable"] and columns["loo"] < best + _COULD_WIN]
 
     def estimate(self, model: Model) -> PosteriorEstimate:
-        return self._estimate(model, self.options.refits)
+        return self._estimate(model, self._start(model), self.options.refits)
 
-    def _estimate(self, model: Model, refits: int) -> PosteriorEstimate:
-        options, start = self.options, self._laplace.estimate(model)
+    def _start(self, model: Model) -> Estimate:
+        """The Laplace fit. Where that fails and advises sampling, there is no likelihood to report or to start from."""
+        try:
+            return self._laplace.estimate(model)
+        except MixsiftError as error:
+            if "backend='pymc'" not in str(error):
+                raise
+            note, status = "Under maximum likelihood the variance of the random effects runs away", "separated"
+            if str(error).endswith(SPLIT_MODE):
+                note, status = "Some group's effects have two modes, so there is no maximum likelihood to report.", "ok"
+        family, coef = self.problem.family(model), np.zeros(len(self.problem.coefficient_names(model)))
+        factors = tuple(np.eye(block.size) for block in self.problem.blocks(model))
+        return Estimate(np.nan, coef, np.diag(coef), family.to_extra(family.start()[1]), factors, status, note)
+
+    def _estimate(self, model: Model, start: Estimate, refits: int) -> PosteriorEstimate:
+        options = self.options
         units = units_of(self.problem, model, self.left_out)
         priors = Priors(units.likelihood, self.priors)
         if not self.problem.n_params(model):
@@ -94,6 +110,7 @@ class PosteriorFitter(Fitter):
                 pointwise.values[psis.LOO, alike] = units.predictive(without, alike[0])
                 pointwise.values[psis.PARETO_K, alike], refitted = 0, refitted + 1
         notes = [f"{start.note.rstrip('.')}; only the prior bounds the posterior."] * separated
+        notes = notes or [start.note] * math.isnan(start.loglik)
         located = np.hstack([draws.coef, draws.extra[:, : units.likelihood.family.n_thresholds]])
         has_mean = [each.has_posterior_mean for each in units.likelihood.family.extras]
         centred = located - located.mean(axis=0)

@@ -1,6 +1,7 @@
 """One model's rows as the kernels read them, with identical rows merged."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -97,7 +98,7 @@ class Likelihood:
             fixed += each.columns
         self.coefficients = np.array(pairs, np.int64).reshape(-1, 2)
         """Each coefficient's row of `MergedRows.x`, and its channel."""
-        self.address, self.n_derivatives = family.row_kernel(), family.n_derivatives
+        self.n_derivatives = family.n_derivatives
         response, slots, constants = family.packed, family.slot_indices(), family.constants()
         columns: list[Column] = []
         logits, cells = [], []
@@ -129,6 +130,11 @@ class Likelihood:
         """The distinct row that each of the user's rows is."""
         self.merged[order] = np.cumsum(fresh) - 1
         self.rows = every.take(order[fresh])._replace(counts=np.bincount(self.merged).astype(float))
+
+    @cached_property
+    def address(self) -> int:
+        """Of the row kernel, which a PyMC model does not need compiled."""
+        return self.family.row_kernel()
 
     def predict(self, rows: MergedRows, coef: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """The linear predictors, (draws, channels, rows)."""

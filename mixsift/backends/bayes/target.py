@@ -81,8 +81,9 @@ class Target:
     def _first_values(self, start: Estimate) -> np.ndarray:
         """The Laplace fit, moved off any boundary. It also sets the scale of each positive parameter."""
         likelihood, values, typical = self.likelihood, np.zeros(self.size), self.priors.typical
+        is_adrift = start.status == "separated" or np.isnan(start.loglik)
         fixed = np.linalg.solve(self.priors.to_user, np.r_[start.coef, likelihood.family.to_phi(start.extra)])
-        values[: self.n_fixed] = typical if start.status == "separated" else fixed
+        values[: self.n_fixed] = typical if is_adrift else fixed
         for predictor in likelihood.predictors[1:]:
             if np.abs(values[own := predictor.coefficients] - typical[own]).max(initial=0) > _RUN_OFF:
                 values[own] = typical[own]
@@ -97,7 +98,7 @@ class Target:
             sds = np.concatenate([np.linalg.norm(start.factors[index], axis=1) for index in factor.blocks])
             places, own = np.diag(self._places[factor.effects]), widths[factor.effects]
             self._shapes[places] = 1 / np.sqrt(information[factor.effects] / factor.levels + 0.1 / own**2)
-            values[places] = own if start.status == "separated" else np.maximum(sds, self._shapes[places] / 3)
+            values[places] = own if is_adrift else np.maximum(sds, self._shapes[places] / 3)
         return values
 
     def _unconstrained(self, values: np.ndarray) -> np.ndarray:
