@@ -34,6 +34,7 @@ CASES = {
     "ordinal": ("ordinal", RIGHT, 25, 8, lambda eta, rng: np.digitize(rng.logistic(eta), [-1, 0, 1])),
     "poisson": ("poisson", RIGHT, 25, 8, lambda eta, rng: rng.poisson(np.exp(eta + 0.5))),
     "poisson, rare": ("poisson", RIGHT, 100, 3, lambda eta, rng: rng.poisson(np.exp(eta - 1))),
+    "poisson, many groups": ("poisson", RIGHT, 3000, 3, lambda eta, rng: rng.poisson(np.exp(eta))),
     "poisson, no groups": ("poisson", "x + a + w", 10, 10, lambda eta, rng: rng.poisson(np.exp(eta + 0.5))),
     "negbin": ("negbin", RIGHT, 25, 12, lambda eta, rng: rng.poisson(rng.gamma(1.5, np.exp(eta + 1) / 1.5))),
     "zero-inflated": (

@@ -66,6 +66,7 @@ def test_a_check_catches_its_fault_and_passes_a_true_model(name):
     [
         ("dispersion", 'family="negbin"'),
         ("distribution", 'family="lognormal"'),
+        ("zeros", "+ zi(1)"),
         ("trend", "s(x) in place of x"),
         ("spread", "+ disp(a)"),
     ],
@@ -82,6 +83,24 @@ def test_a_pasted_remedy_mends_the_fault(name, remedy):
     mended = ms.fit(formula, data, family, reml=False)
     assert mended.aic < fit.aic - 10
     assert name not in set(mended.check().failed.check)
+
+
+def test_many_small_groups_do_not_fail_a_true_model():
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(10_000, size=30_000), rng.standard_normal(30_000)
+    data = {"g": g, "x": x, "y": rng.poisson(np.exp(0.4 * x + rng.standard_normal(10_000)[g]))}
+    table = ms.fit("y ~ x + (1 | g)", data, "poisson", backend="laplace").check(refits=False).table
+    assert table.p.min() > 0.01
+
+
+def test_influence_below_one_standard_error_passes():
+    found = row(ms.fit("Reaction ~ sqrt(Days) + (1 | Subject)", ms.example("sleepstudy")).check(), "influence")
+    assert (found.observed < 1, found.p < 0.05, found.result) == (True, True, "passes")
+
+
+def test_over_dispersed_trials_are_sent_to_the_beta_binomial():
+    data = simulated(lambda eta, d, rng: rng.binomial(20, rng.beta(2 * np.exp(eta - 1), 2)))
+    assert 'family="betabinomial"' in ms.fit("cbind(y, 20 - y) ~ x + (1 | g)", data).summary()
 
 
 def test_outliers_are_named_as_the_user_counts_rows():

@@ -37,13 +37,14 @@ def adjusted(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def other_family(fit: Fitted, *wanted: str) -> str:
-    """The argument that names the first of these families that takes the response, other than the fit's own."""
+    """The argument that names the first of these families, other than the fit's own, that takes its formula."""
     for name in filter(None, () if fit.model.formula.of_residuals else wanted):
         try:
-            if fit.family not in bind(name, fit.problem.response, search=False):
-                return f'family="{name}"'
+            (family,) = bind(name, fit.problem.response, search=False).values()
         except MixsiftError:
             continue
+        if family.name != fit.family and {*family.needs} <= {*fit.likelihood.parts} <= {*family.sub_models}:
+            return f'family="{name}"'
     return ""
 
 

@@ -35,7 +35,7 @@ def random_effects(seen: Observations) -> list[Finding]:
     """Of several draws, the one with the median p-value is reported."""
     found = []
     for name, draws in drawn_effects(seen).items():
-        distance, p = sorted(map(normality, draws))[len(draws) // 2]
+        distance, p = sorted(normality(each, seen.allowance(len(each))) for each in draws)[len(draws) // 2]
         meaning = f"The effects {name} are {shape_of(draws.ravel())}: a predictor of the groups may be missing."
         found.append(Finding("random effects", name, "Anderson-Darling", distance, np.nan, p, meaning))
     return adjusted(found)
@@ -52,7 +52,9 @@ def influence(seen: Observations) -> list[Finding]:
             f"{abs(worst.change):.2g} standard errors. Check its rows, and report the fit without it too."
         )
         size = abs(worst.change)
-        found.append(Finding("influence", str(name), "change in SEs", size, np.nan, worst.p, meaning, "", size > 1))
+        found.append(
+            Finding("influence", str(name), "change in SEs", size, np.nan, worst.p, meaning, "", bool(size > 1))
+        )
     return adjusted(found)
 
 

@@ -12,6 +12,8 @@ from mixsift.model.matrix import fitted_matrix
 
 MOST_OBSERVATIONS = 100_000
 _STEP = 1e-5
+_SHIFT = 0.07
+"""About the largest shift, for each unit of variance, in simulations of counts in groups of three."""
 
 
 class Observations:
@@ -59,8 +61,23 @@ class Observations:
             not self.family.gives_probabilities or (self.family.observations > self.family.frequencies).any()
         )
 
+    def allowance(self, count: int) -> float:
+        """What Laplace's error multiplies the mean square of a standardised sum of `count` values by.
+
+        It shifts each value by a share of its SD that grows with the variance of the effects given the other rows.
+        Among many small groups that would outweigh chance, and fail a true model.
+        """
+        if self.family.laplace_is_exact:
+            return 1.0
+        variance = np.minimum(self.given.spread[:, 0, 0] / self.family.unit**2, 1).mean()
+        return float(1 + count * (_SHIFT * variance) ** 2)
+
     @cached_property
-    def dependence(self) -> float:
+    def inflation(self) -> float:
+        """What a test multiplies the variance of a sum over the observations by."""
+        return self._dependence() * self.allowance(self.n)
+
+    def _dependence(self) -> float:
         """A bound on what correlations within groups multiply the variance of a sum of squared residuals by.
 
         With leverage h, a residual's squared correlations with all the residuals sum to at most 1 / (1 - h). A

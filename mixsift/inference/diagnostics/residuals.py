@@ -4,6 +4,7 @@ import numpy as np
 
 from mixsift.data.frames import Labels
 from mixsift.errors import listing
+from mixsift.families.links import ALL_NUMBERS
 from mixsift.inference.diagnostics.findings import Finding, adjusted, other_family, plain_terms, sub_model
 from mixsift.inference.diagnostics.observations import Observations
 
@@ -11,16 +12,16 @@ FITTED = "fitted values"
 _FEWEST = 8
 
 
-def normality(values: np.ndarray, dependence: float = 1.0) -> tuple[float, float]:
+def normality(values: np.ndarray, inflation: float = 1.0) -> tuple[float, float]:
     """Anderson and Darling's A² against the normal with the values' mean and SD, and its p-value.
 
-    The p-value is D'Agostino and Stephens's (1986), of A² / `dependence`.
+    The p-value is D'Agostino and Stephens's (1986), of A² / `inflation`.
     """
     from scipy.special import log_ndtr
 
     n, ordered = len(values), np.sort(values - values.mean()) / values.std(ddof=1)
     distance = -n - np.arange(1, 2 * n, 2) @ (log_ndtr(ordered) + log_ndtr(-ordered[::-1])) / n
-    a = min(distance * (1 + 0.75 / n + 2.25 / n**2) / dependence, 100)
+    a = min(distance * (1 + 0.75 / n + 2.25 / n**2) / inflation, 100)
     if a < 0.34:
         exponent = (-223.73, 101.14, -13.436) if a < 0.2 else (-59.938, 42.796, -8.318)
         return distance, float(-np.expm1(np.polyval(exponent, a)))
@@ -39,7 +40,7 @@ def shape_of(values: np.ndarray) -> str:
 def distribution(seen: Observations) -> list[Finding]:
     if not seen.is_amount or seen.n < _FEWEST:
         return []
-    (distance, p), shape = normality(seen.residuals, seen.dependence), shape_of(seen.residuals)
+    (distance, p), shape = normality(seen.residuals, seen.inflation), shape_of(seen.residuals)
     meaning = f"The quantile residuals are {shape}."
     return [Finding("distribution", "", "Anderson-Darling", distance, np.nan, p, meaning, _family_for(seen, shape))]
 
@@ -50,7 +51,7 @@ def _family_for(seen: Observations, shape: str) -> str:
         wanted = () if shape == "light-tailed" else (seen.family.dispersed_as, "betabinomial")
         return other_family(fit, *wanted) if seen.family.gives_probabilities else other_family(fit, "negbin", "negbin1")
     if shape == "heavy-tailed":
-        return other_family(fit, "student")
+        return other_family(fit, "student" if seen.family.mean_link.support is ALL_NUMBERS else "lognormal")
     if (
         y.min() >= 0
         and y.max() <= 1
@@ -108,7 +109,7 @@ def spread(seen: Observations) -> list[Finding]:
             ranks = rankdata(value.astype(np.float32) if name == FITTED else value) - (seen.n + 1) / 2
             means, df = sizes.mean() + ranks * (ranks @ sizes) / max(ranks @ ranks, 1), int(ranks.any())
         if df and seen.n - df > _FEWEST:
-            ratio = means.var() / df / (sizes - means).var() * (seen.n - df - 1) / seen.dependence
+            ratio = means.var() / df / (sizes - means).var() * (seen.n - df - 1) / seen.inflation
             meaning = f"The residuals' spread changes with {'the ' * (name == FITTED)}{name}."
             p = fdtrc(df, seen.n - df - 1, ratio)
             found.append(Finding("spread", name, "F", ratio, 1.0, p, meaning, _for_spread(seen, name, means)))

@@ -75,7 +75,7 @@ def totals(fit: Fitted, seed: int) -> dict[str, Total]:
         left, whole = (rest[1:] ** 2).sum(), (deviations[at, 1:] ** 2).sum()
         if left > _EXPLAINED * whole and (family.discrete or name == "zeros"):
             observed, variance = own[at].sum(), max(left, _LEAST_SHARE * whole) / (copies - 1)
-            sd = np.sqrt(variance * (1 + 1 / copies) * seen.dependence)
+            sd = np.sqrt(variance * (1 + 1 / copies) * seen.inflation)
             third = (rest[1:] ** 3).sum() * copies / (copies - 1) / (copies - 2)
             found[name] = Total(observed, observed - rest[0].sum(), sd, third / variance**1.5)
     return found
@@ -100,7 +100,7 @@ def dispersion(seen: Observations) -> list[Finding]:
     fit, total = seen.fit, totals(seen.fit, seen.seed).get("dispersion")
     if not total:
         return []
-    is_over = total.observed > total.expected
+    is_over = bool(total.observed > total.expected)
     family = fit.likelihood
     if family.gives_probabilities:
         remedy = other_family(fit, "betabinomial") * is_over
