@@ -92,7 +92,8 @@ def of_fit(fit: Fit, label: Labeller, ratios: bool | None, level: float, varianc
     notes = [f"The family is {family_in_words(fit.family)}" + f"; {detail}" * bool(detail) + "."]
     if fit.posterior:
         entries += _scores(fit, label, {"loo": "LOO", "waic": "WAIC"})
-        notes.append("Estimates are posterior means, with central credible intervals.")
+        exponentiated = ", and ratios their exponentials" * bool(ratio)
+        notes.append(f"Estimates are posterior means{exponentiated}, with central credible intervals.")
     else:
         entries += _criteria(fit, label)
         notes.append(f"Intervals and p-values are from {rule(fit, 'auto').description}.")
