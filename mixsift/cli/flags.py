@@ -119,6 +119,8 @@ BACKEND = Group(
         _value("--draws", "N", "pymc: draws in each chain", type=values.count),
         _value("--tune", "N", "pymc: tuning steps in each chain", type=values.count),
         _value("--chains", "N", "pymc: chains", type=values.count),
+        _value("--engine", "NAME", "pymc: auto (default), or pymc to sample the PyMC model itself"),
+        _value("--refits", "N", "pymc: the most refits where LOO is unreliable (default 20)", type=int),
         _SEED,
         _repeated(
             "--prior",
