@@ -1,15 +1,17 @@
 """A model's negative log-likelihood as a function of one vector, in standardised units."""
 
 import copy
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mixsift.backends.likelihood.kernels.descent import Batch, Scratch, descend
+from mixsift.backends.likelihood.kernels.descent import Batch, Scratch, descend, objective_address
 from mixsift.backends.likelihood.workbench import Workbench
 from mixsift.backends.notes import NOT_CONVERGED
+from mixsift.deadlines import check_deadline, run_stoppably
 from mixsift.errors import MixsiftError
 from mixsift.model.estimate import Estimate
 from mixsift.model.predictor import Model, Predictor
@@ -17,6 +19,8 @@ from mixsift.model.predictor import Model, Predictor
 EXACT_MODES = 1e-18
 """The Newton decrement for modes whose gradients will be differenced."""
 _WIDEST_MODE = 10.0
+_LONG_WORK = 5e7
+"""Work that might take half a second."""
 
 
 class Optimum(NamedTuple):
@@ -38,7 +42,7 @@ class Surface(ABC):
 
     kernel: Any
     points = 1
-    passes = 1
+    passes = 0
     """Roughly how many times an evaluation goes through the rows."""
     restart_sds: tuple[float, ...] = (0.02, 2.0)
     """The sizes of random effects to start again from when the first optimum is in doubt."""
@@ -119,6 +123,10 @@ class Surface(ABC):
     def forget(self) -> None:  # noqa: B027 - only some surfaces remember anything
         """Make the next evaluation independent of earlier ones, to the last digit."""
 
+    def exact_hessian(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray] | None:
+        """The objective, gradient and Hessian at x, where that is much cheaper than differencing."""
+        return None
+
     def rough_hessian(self, x: np.ndarray) -> np.ndarray | None:
         """A Hessian to start from, where that is a better use of time than computing one."""
         return None
@@ -169,10 +177,23 @@ class Surface(ABC):
         size = len(hessian)
         masks = np.ascontiguousarray(active), np.ascontiguousarray(free)
         batch = Batch(*masks, np.array(x, order="C"), np.zeros(x.shape), np.empty((len(x), 3)))
-        scratch = Scratch(np.empty(size, np.int64), np.empty((2, size, size)), np.zeros((5, x.shape[1])))
+        stop = np.zeros(1, bool)
+        scratch = Scratch(np.empty(size, np.int64), np.empty((2, size, size)), np.zeros((5, x.shape[1])), stop)
         model = self.structure.objective(self.kernel, x.shape[1])
-        descend(model, batch, np.array(centres, order="C"), np.array(hessian, order="C"), *limits, scratch)
+        start = np.array(centres, order="C"), np.array(hessian, order="C")
+        run = functools.partial(descend, objective_address(model), model, batch, *start, *limits, scratch)
+        check_deadline()
+        if len(x) * limits[2] * self._work > _LONG_WORK:
+            run_stoppably(run, stop)
+        else:
+            run()
         return batch
+
+    @property
+    def _work(self) -> float:
+        """Of one evaluation, in units of what one row costs in one pass."""
+        by_rows = self.problem.design.n * self.passes * self.family.n_channels
+        return float(by_rows + self.structure.cross_size + self.structure.dense_size**3 / 100)
 
     def evaluate(
         self,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixsift.deadlines import stopping_at, why_stopped
 from mixsift.errors import MixsiftError
 from mixsift.formulas.space import Space
 from mixsift.formulas.terms import Formula
@@ -99,11 +100,11 @@ def repair(
                 continue
             tried.add((high, low, logliks[low]))
             try:
-                better = scorer.fitter.improve(
-                    models[high], models[low], refitted.get(models[low]) or scorer.fitter.estimate(models[low])
-                )
-            except KeyboardInterrupt:
-                scorer.stopped = "it was interrupted"
+                with stopping_at(scorer.resources.deadline):
+                    start = refitted.get(models[low]) or scorer.fitter.estimate(models[low])
+                    better = scorer.fitter.improve(models[high], models[low], start)
+            except KeyboardInterrupt as stop:
+                scorer.stopped = why_stopped(stop)
                 return refitted
             except MixsiftError as error:
                 scores[high], logliks[high] = Score.failed(str(error)), np.nan

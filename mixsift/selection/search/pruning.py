@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mixsift.criteria import criterion_of
+from mixsift.deadlines import why_stopped
 from mixsift.formulas.space import Space
 from mixsift.formulas.subsets import bits
 from mixsift.model.estimate import Score
@@ -49,8 +50,8 @@ def search_best(space: Space, problem: Problem, scorer: Scorer, criterion: str, 
     scorer.expect(None)
     try:
         search.run()
-    except KeyboardInterrupt:
-        scorer.stopped = "it was interrupted"
+    except KeyboardInterrupt as stop:
+        scorer.stopped = why_stopped(stop)
     return search.found()
 
 
