@@ -31,9 +31,10 @@ SCENARIOS = (
     {"w": 2.3, "x3": 6},
     {"fb": 4, "fc": 1, "x1": 2.3},
     {"x1": 4, "x2": 4, "x1:x2": 2.3},
-    {"w": 1, "fc": 6, "x3": 4},
+    {"w": 1, "fc": 4, "x3": 4},
 )
-"""The real effects, in standard errors of the model that has just their terms."""
+"""The real effects, in standard errors of the model that has just their terms. A level of the factor cannot be 6
+from the others in a binary outcome of this size without being separated from them."""
 
 
 def responses(family, data, coef, rng):

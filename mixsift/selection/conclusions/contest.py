@@ -26,9 +26,9 @@ from mixsift.selection.conclusions.rivals import Rivals
 from mixsift.selection.conclusions.variation import Variation
 
 SELECTIONS = ("adjust", "ignore")
-_CEILING = 800.0
-"""The most that a p-value is multiplied by, which cuts a 95% normal interval at four standard errors."""
-_CEILING_SHARE = 0.1
+_CEILING = 100.0
+"""The most that a p-value is multiplied by, which cuts a 95% normal interval at 3.5 standard errors."""
+_CEILING_SHARE = 0.2
 """The ceiling is raised until it adds at most this share to the rate of false positives."""
 _RAREST = 1e-30
 _FLAT = 1e-8
@@ -92,11 +92,14 @@ class Victory:
 
         if not self.knows_gaps:
             return float(self.contest.n_candidates * max(len(self._winner.linear_names), 1))
-        # A useless term joins the winner with this chance, or with less where the size of models is limited.
+        # A useless term joins the winner with this chance, or with less where terms compete for a place.
         own, space = self._winner.n_params, self.contest.space
         chance = max(float(chdtrc(size, -self._penalty(np.array(-min(size, own))))), _RAREST)
         if isinstance(space, Space):
-            chance = min(chance, max(space.subsets.most, 1) / max(len(space.items), 1))
+            rivalry = max((each.bit_count() for each in space.subsets.conflicts), default=0)
+            chance = min(chance, max(space.subsets.most, 1) / max(len(space.items), 1), 1 / (1 + rivalry))
+        else:
+            chance = min(chance, 1 / len(space))
         return max(_CEILING, 1 / (_CEILING_SHARE * chance))
 
     @property

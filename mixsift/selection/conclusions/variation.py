@@ -54,13 +54,12 @@ class Variation:
 
     @cached_property
     def _regrouped(self) -> Fitted | None:
-        """The winner with the intercepts that it lacks, unless the data give them no variance."""
+        """The winner with the intercepts that it lacks."""
         winner, bars = self._winner, tuple(Bar((INTERCEPT,), group) for group in self._dropped)
         if not bars:
             return None
         model = Model(winner.model.formula._replace(bars=bars + winner.model.formula.bars), winner.family)
-        found = self._fit(model, None)
-        return found if found and any(each.any() for each in tested(found).estimate.factors[: len(bars)]) else None
+        return self._fit(model, None)
 
     @cached_property
     def _fullest(self) -> Fitted | None:
