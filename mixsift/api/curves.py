@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from mixsift import criteria
-from mixsift.api import mixed_curves
 from mixsift.curves import nesting
 from mixsift.curves.catalogue import CATALOGUE, CLASSES, are_spellings
 from mixsift.curves.solving import on_branch_of
@@ -19,7 +18,6 @@ from mixsift.formulas.parser import sides
 from mixsift.results.curve import CurveFit
 from mixsift.results.curve_groups import GroupedCurves, positions_by_group
 from mixsift.results.curve_selection import CurveSelection
-from mixsift.selection.execution.scoring import Resources
 
 Start = Mapping[str, float] | None
 Limits = Mapping[str, tuple[float | None, float | None]] | None
@@ -65,11 +63,12 @@ def fit_curve(
     """
     frame = as_frame(data)
     specification = specify(formula, frame, curve, loss, start, bounds)
-    accuracy = mixed_curves.accuracy_of(backend)
-    if random is not None or covariates or error != "constant":
+    if _is_mixed(random, covariates, error, backend):
+        from mixsift.api import mixed_curves
+
         if by is not None:
             raise MixsiftError("by= fits each group alone, so it cannot go with random=, covariates= or error=.")
-        return mixed_curves.fit(specification, frame, weights, random, covariates, error, accuracy)
+        return mixed_curves.fit(specification, frame, weights, random, covariates, error, backend)
     if by is None:
         return CurveFit.of(specification, Sample.of(frame, specification.variables, weights))
     names = list(by) if isinstance(by, list | tuple) else [by]
@@ -87,6 +86,17 @@ def fit_curve(
         name, reason = next(iter(failures.items()))
         raise MixsiftError(f"No group could be fitted. In {name!r}: {reason}")
     return GroupedCurves(columns, sample, fits if curve else _on_one_branch(fits), failures)
+
+
+def _is_mixed(random: Any, covariates: Any, error: Any, backend: Any) -> bool:
+    """Whether the call needs the compiled fitter, which a pooled curve does not pay to import."""
+    if random is not None or covariates or error != "constant":
+        return True
+    if backend != "auto":
+        raise MixsiftError(
+            "backend= integrates random effects out, and this curve has none. Give random=, or no backend."
+        )
+    return False
 
 
 def _on_one_branch(fits: dict[str, CurveFit]) -> dict[str, CurveFit]:
@@ -140,10 +150,12 @@ def select_curve(
         MixsiftError: If the input cannot be used, or no curve can be fitted and scored.
     """
     frame, criterion = as_frame(data), criteria.criterion_named(criterion or "aicc")
-    asked, accuracy = _candidates(formula, frame, curves, loss), mixed_curves.accuracy_of(backend)
-    if random is not None or covariates or error != "constant":
-        request = mixed_curves.Request(formula, asked, random, covariates, error, accuracy, criterion)
-        return mixed_curves.select(request, frame, weights, Resources(n_jobs, progress, executor=executor))
+    asked = _candidates(formula, frame, curves, loss)
+    if _is_mixed(random, covariates, error, backend):
+        from mixsift.api import mixed_curves
+
+        request = mixed_curves.Request(formula, asked, random, covariates, error, backend, criterion)
+        return mixed_curves.select(request, frame, weights, n_jobs=n_jobs, progress=progress, executor=executor)
     if executor is not None:
         raise MixsiftError("executor= serves a search with random=, covariates= or error=.")
     sample = Sample.of(frame, [variable for each in asked.values() for variable in each.variables], weights)
@@ -184,22 +196,25 @@ def _declared_twin(name: str, others: Mapping[str, Any]) -> str | None:
     return next((other for other in others if {name, other} <= CATALOGUE.keys() and are_spellings(name, other)), None)
 
 
+def _names_a_column(text: str, frame: pd.DataFrame) -> bool:
+    return any(word.kind == "name" and is_column(frame, word.text) for word in split(text))
+
+
 def _candidates(formula: str, frame: pd.DataFrame, curves: Any, loss: str) -> dict[str, Specification]:
     entries = [curves] if isinstance(curves, str) else curves
     if not isinstance(entries, list | tuple) or not entries or not all(isinstance(each, str) for each in entries):
         raise MixsiftError('curves= takes a class such as "growth", or a list of classes, names and equations.')
     response, right = map(spell, sides(formula))
-    if entries == ["all"] and has_parameters(right, frame):
+    if entries == ["all"] and _names_a_column(right, frame) and has_parameters(right, frame):
         entries = [right]
     found: dict[str, Specification] = {}
     for entry in entries:
         if entry in CLASSES or entry in CATALOGUE:
             found |= {name: specify(formula, frame, name, loss) for name in CLASSES.get(entry, [entry])}
             continue
-        words = split(entry)
-        if not any(word.kind == "name" and is_column(frame, word.text) for word in words):
+        if not _names_a_column(entry, frame):
             raise unknown("curve or class of curves", entry, [*CLASSES, *CATALOGUE])
-        whole = any(word.is_symbol("~") for word in words)
+        whole = any(word.is_symbol("~") for word in split(entry))
         found[entry] = specify(entry if whole else f"{response} ~ {entry}", frame, None, loss)
         if found[entry].response != response:
             raise MixsiftError(f"Curves for {found[entry].response} and for {response} cannot be ranked together.")

@@ -31,7 +31,7 @@ _DEVIANCE_SPREAD = 0.5
 _SHORTFALL = 1e-3
 
 
-def accuracy_of(backend: Any) -> Accuracy:
+def _accuracy_of(backend: Any) -> Accuracy:
     match resolved := TOOLKIT.resolve(backend):
         case Automatic():
             return Accuracy(optional=True)
@@ -64,8 +64,9 @@ def fit(
     random: Any,
     covariates: Any,
     error: Any,
-    accuracy: Accuracy,
+    backend: Any,
 ) -> MixedCurveFit:
+    accuracy = _accuracy_of(backend)
     structure = structure_of(asked.response, asked.parameters, random, covariates, error).within(asked.parameters)
     study = Study(asked, structure, _sample(frame, [asked], structure, weights))
     return MixedCurveFit(study, fitting.fit(study, accuracy), accuracy)
@@ -77,7 +78,7 @@ class Request(NamedTuple):
     random: Any
     covariates: Any
     error: Any
-    accuracy: Accuracy
+    backend: Any
     criterion: str
 
 
@@ -92,8 +93,8 @@ class _Scorer(Scorer):
         return [score for score in scores if score is not None]
 
 
-def select(request: Request, frame: pd.DataFrame, weights: Any, resources: Resources) -> MixedCurveSelection:
-    curves, errors = dict(request.curves), _errors(request.error)
+def select(request: Request, frame: pd.DataFrame, weights: Any, **resources: Any) -> MixedCurveSelection:
+    curves, errors, accuracy = dict(request.curves), _errors(request.error), _accuracy_of(request.backend)
     parameters = list(dict.fromkeys(name for each in curves.values() for name in each.parameters))
     response = next(iter(curves.values())).response
     fullest = structure_of(response, parameters, request.random, request.covariates, errors[0])
@@ -104,10 +105,10 @@ def select(request: Request, frame: pd.DataFrame, weights: Any, resources: Resou
     fitter = CurveFitter(problem)
     sizes = np.array([_n_params(problem, each) for each in listed])
     penalties = criteria.criterion_of(request.criterion).penalty(sizes, len(sample.frame))
-    with _Scorer(problem, CurveBackend(), fitter, resources) as scorer:
+    with _Scorer(problem, CurveBackend(), fitter, Resources(**resources)) as scorer:
         scorer.expect(None)
         scores = _mended(scorer, problem, listed, scorer.finish([Job(each) for each in listed]), 1)
-        points = _points(fitter, listed, scores, penalties, request.accuracy)
+        points = _points(fitter, listed, scores, penalties, accuracy)
         if points > 1:
             jobs = [Job(each, points, _start(score)) for each, score in zip(listed, scores, strict=True)]
             scores = _mended(scorer, problem, listed, scorer.finish(jobs), points)
@@ -133,7 +134,7 @@ def select(request: Request, frame: pd.DataFrame, weights: Any, resources: Resou
         fullest,
         errors,
         request.criterion,
-        request.accuracy,
+        accuracy,
         points,
         {str(listed[at]): str(listed[other]) for at, other in same_as.items()},
     )
