@@ -59,7 +59,7 @@ def plain_response(family, trials, eta, z, rng):
     if family.discrete:
         return rng.poisson(np.exp(1 + 0.6 * latent))
     if family.masses == (0,):
-        return rng.gamma(rng.poisson(np.exp(1.7 + 0.4 * eta)))
+        return rng.gamma(2 * rng.poisson(np.exp(1.4 + 0.4 * eta)))
     if family.limit:
         return eta + rng.standard_t(3, len(eta)) * np.where(z == "b", 1.0, 0.7)
     y = special.expit(0.5 * latent - 1)
@@ -127,6 +127,8 @@ def test_the_three_kinds_of_interval_agree(kind, part):
     fit = study(kind, part)[1]
     wald = fit.confint(df="normal")
     np.testing.assert_allclose(wald.loc[fit.coef.index].mean(axis=1), fit.coef, atol=1e-8)
+    if fit.likelihood.rival_shapes:  # A likelihood that can have two peaks in its shape is far from quadratic there.
+        wald = wald.drop(list(fit.likelihood.extra_names))
     width = wald["upper"] - wald["lower"]
     for method, tolerance in (("profile", 0.2), ("bootstrap", 0.5)):
         other = fit.confint(method=method, n=60).loc[wald.index, ["lower", "upper"]]

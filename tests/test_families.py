@@ -107,6 +107,28 @@ def test_overdispersed_families_reach_the_poisson_limit(name, phi):
     np.testing.assert_allclose(density, stats.poisson.logpmf(family.y, np.exp(2.0)), atol=1e-7)
 
 
+@pytest.mark.parametrize("power", [1.1, 1.5, 1.9])
+@pytest.mark.parametrize("dispersion", [0.002, 0.3, 4.0])
+def test_tweedie_matches_its_compound_definition(power, dispersion):
+    family, _ = every_outcome("tweedie")
+    mean, y, number = 0.5, family.y[:-1, None], np.arange(1, 9000)
+    count, shape = mean ** (2 - power) / (2 - power) / dispersion, (2 - power) / (power - 1)
+    terms = stats.poisson.logpmf(number, count) + stats.gamma.logpdf(y, number * shape, scale=mean / count / shape)
+    ours = family.log_density(np.full((1, 26), np.log(mean)), np.array([dispersion, power]))
+    np.testing.assert_allclose(ours, [*special.logsumexp(terms, axis=1), -count], atol=1e-7)  # a has a floor of 1e-8.
+
+
+@pytest.mark.parametrize("mean", [0.01, 4.0, 14.0, 60.0])
+@pytest.mark.parametrize("dispersion", [0.05, 0.6, 1.0, 30.0])
+def test_compois_has_its_mean_and_its_form(mean, dispersion):
+    family, _ = every_outcome("compois")
+    eta, extra = np.full((1, 900), np.log(mean)), np.array([dispersion])
+    logs = family.log_density(eta, extra)
+    assert np.exp(logs) @ family.y == pytest.approx(mean, rel=1e-8)
+    assert np.exp(logs) @ (family.y - mean) ** 2 == pytest.approx(family.variance(eta, extra)[0, 0], rel=1e-7)
+    np.testing.assert_allclose(np.diff(logs + special.gammaln(family.y + 1) / dispersion, 2), 0, atol=1e-8)
+
+
 @pytest.mark.parametrize("dispersion", [0.01, 2.0, 500.0])
 def test_negative_binomials_match_scipy(dispersion):
     mean = 30.0

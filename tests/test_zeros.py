@@ -115,3 +115,11 @@ def test_refusals_name_the_remedy(data, formula, family, message):
 def test_a_density_is_not_ranked_against_one_with_a_mass_at_zero(data):
     with pytest.raises(ms.MixsiftError, match="a mass at 0"):
         ms.select("amount ~ x", data, ["gaussian", "tweedie"])
+
+
+def test_a_fit_that_falls_into_a_split_mode_fails():
+    rng, g = np.random.default_rng(9), np.arange(30).repeat(6)
+    x = rng.normal(size=180)
+    wild = pd.DataFrame({"g": g, "x": x, "y": x + 1.5 * rng.normal(size=30)[g] + rng.standard_t(1.5, 180)})
+    with pytest.raises(ms.MixsiftError, match="two modes"):
+        ms.fit("y ~ x + (1 | g)", wild, "student", backend="laplace")

@@ -331,6 +331,11 @@ class Family(ABC):
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         """A rough η (L, n) read off the response, and a first φ."""
 
+    @property
+    def rival_shapes(self) -> tuple[float, ...]:
+        """Other values of the last φ to start from, where the likelihood can have several peaks in it."""
+        return ()
+
     def constraints(self) -> Constraints:
         """By default every row pins every channel, and nothing can be separated."""
         n, size = len(self.y), self.n_channels

@@ -70,6 +70,11 @@ class Tweedie(TakesZeros, Dispersed):
         variance = np.average((self.y - mean) ** 2, weights=self.frequencies)
         return np.log((self.y + mean) / 2), float(np.sqrt(0.7 * variance / mean**1.5))
 
+    @property
+    def rival_shapes(self) -> tuple[float, ...]:
+        """Its zeros can be its own, at a low power, or structural ones, at a high power."""
+        return (0.4, 1.6) if "zi" in self.parts else ()
+
     def constraints(self) -> Constraints:
         return self.falling_at(self.y == 0)
 

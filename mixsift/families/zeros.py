@@ -57,7 +57,7 @@ class _Mixture(Family):
     def __init__(self, plain: TakesZeros, whole: Family) -> None:
         traits = (name for name in Family.__annotations__ if name != "unit")
         vars(self).update({name: getattr(whole, name) for name in (*traits, "response", "link")})
-        self.plain, self.unit = plain, plain.unit
+        self.plain, self.unit, self._rival_shapes = plain, plain.unit, whole.rival_shapes
         self.packed = np.vstack([plain.packed, plain.y == 0, plain.frequencies])
 
     @property
@@ -95,6 +95,10 @@ class _Mixture(Family):
     @property
     def observed(self) -> np.ndarray:
         return self.plain.observed
+
+    @property
+    def rival_shapes(self) -> tuple[float, ...]:
+        return self._rival_shapes
 
     def _around(self, plain: TakesZeros) -> Self:
         other = copy.copy(self)
