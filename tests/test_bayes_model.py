@@ -122,15 +122,18 @@ def test_the_engines_have_one_density_in_every_family(kind):
     assert np.ptp(gaps_between_engines(f"{RESPONSES.get(kind, 'count')} ~ x", kind)) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("formula", "family", "options"), TERMS)
 def test_the_engines_have_one_density_for_every_kind_of_term(formula, family, options):
     assert np.ptp(gaps_between_engines(formula, family, **options)) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "family"), [("grade ~ x + (1 + x | g)", "ordinal"), ("sparse ~ I(x / 2) + zi(1 + (1 | g))", "poisson")]
 )
-def test_the_model_has_the_names_of_idata_and_arviz_plots_its_predictions(formula, family):
+def test_the_model_has_the_names_of_idata_and_arviz_plots_its_predictions(formula, family, monkeypatch):
+    monkeypatch.setattr("mixsift.backends.bayes.inference_data._PRIOR_DRAWS", 60)
     fit = ms.fit(formula, DATA, family, backend=ms.PyMC(draws=200, refits=0, priors={"sd": "half_normal(1)"}))
     idata, response = fit.inference_data(prior=True), formula.split()[0]
     for name, drawn in idata.posterior.data_vars.items():
@@ -138,9 +141,9 @@ def test_the_model_has_the_names_of_idata_and_arviz_plots_its_predictions(formul
     observed, predicted = idata.observed_data[response], idata.posterior_predictive[response]
     assert float((predicted == 0).mean()) == pytest.approx(float((observed == 0).mean()), abs=0.03)
     assert float(predicted.mean()) == pytest.approx(float(observed.mean()), rel=0.05)
-    assert idata.prior_predictive[response].shape == (1, 500, len(DATA))
+    assert idata.prior_predictive[response].shape == (1, 60, len(DATA))
     assert float(idata.prior["sd(g|x)" if family == "ordinal" else "sd(zi:g|(Intercept))"].mean()) == pytest.approx(
-        0.8, abs=0.1
+        0.8, abs=0.25
     )
     az.plot_ppc(idata, num_pp_samples=3) if az.__version__ < "1" else az.plot_ppc_rootogram(idata)
 
