@@ -90,7 +90,7 @@ def test_many_small_groups_do_not_fail_a_true_model():
     g, x = rng.integers(10_000, size=30_000), rng.standard_normal(30_000)
     data = {"g": g, "x": x, "y": rng.poisson(np.exp(0.4 * x + rng.standard_normal(10_000)[g]))}
     table = ms.fit("y ~ x + (1 | g)", data, "poisson", backend="laplace").check(refits=False).table
-    assert table.p.min() > 0.01
+    assert table.p.min() > 0.05
 
 
 def test_influence_below_one_standard_error_passes():

@@ -11,9 +11,9 @@ from mixsift.inference.prediction.simulation import residuals
 from mixsift.model.matrix import fitted_matrix
 
 MOST_OBSERVATIONS = 100_000
-_STEP = 1e-5
-_SHIFT = 0.07
-"""About the largest shift, for each unit of variance, in simulations of counts in groups of three."""
+_STEP, _RANDOMISATIONS = 1e-5, 9
+_SHIFT = 0.1
+"""About the largest shift, for each unit of variance, in simulations of counts in groups of two or three."""
 
 
 class Observations:
@@ -47,6 +47,16 @@ class Observations:
         if self.is_marginal:
             return residuals(self.fit, "quantile" if self.matrix.random else "normalised").to_numpy()[self.rows]
         return quantile_residuals(self.family, self.given, self.fit.estimate.extra, self.rng(1))
+
+    def typical_residuals(self, which: np.ndarray) -> np.ndarray:
+        """Of these observations, the median of several randomisations: one alone can be extreme by chance."""
+        if not (len(which) and self.family.has_mass.any()):
+            return np.asarray(self.residuals[which])
+        many = np.tile(which, _RANDOMISATIONS)
+        found = quantile_residuals(
+            self.family.on_rows(many), self.given.take(many), self.fit.estimate.extra, self.rng(5)
+        )
+        return np.asarray(np.median(found.reshape(_RANDOMISATIONS, -1), axis=0))
 
     @cached_property
     def fitted(self) -> np.ndarray:

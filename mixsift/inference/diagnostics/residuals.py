@@ -9,7 +9,7 @@ from mixsift.inference.diagnostics.findings import Finding, adjusted, other_fami
 from mixsift.inference.diagnostics.observations import Observations
 
 FITTED = "fitted values"
-_FEWEST = 8
+_FEWEST, _MOST_SUSPECTS = 8, 200
 
 
 def normality(values: np.ndarray, inflation: float = 1.0) -> tuple[float, float]:
@@ -67,7 +67,9 @@ def outliers(seen: Observations) -> list[Finding]:
     """The largest residual, beside the largest of as many standard normal values."""
     from scipy.special import log_ndtr, ndtri
 
-    sizes = np.abs(seen.residuals)
+    sizes, usual = np.abs(seen.residuals), ndtri((1 + 0.5 ** (1 / seen.n)) / 2)
+    suspects = np.argsort(-sizes)[: min((sizes > usual).sum(), _MOST_SUSPECTS)]
+    sizes[suspects] = np.abs(seen.typical_residuals(suspects))
     chances = -np.expm1(seen.n * np.log1p(-np.minimum(2 * np.exp(log_ndtr(-sizes)), 1 - 1e-16)))
     far = np.argsort(-sizes, kind="stable")[: max((chances < 0.05).sum(), 1)]
     numbers = dict.fromkeys(seen.fit.problem.design.variables.positions[seen.rows[far]] + 1)
@@ -77,7 +79,6 @@ def outliers(seen: Observations) -> list[Finding]:
     )
     is_skewed = seen.is_amount and shape_of(np.delete(seen.residuals, far[:1])) == "skewed to the right"
     remedy = _family_for(seen, "skewed to the right" if is_skewed else "heavy-tailed") if seen.is_amount else ""
-    usual = ndtri((1 + 0.5 ** (1 / seen.n)) / 2)
     return [Finding("outliers", "", "largest residual", sizes.max(), usual, chances.min(), meaning, remedy)]
 
 
