@@ -117,6 +117,10 @@ class LikelihoodFitter(Fitter):
     def locate(self, model: Model) -> tuple[Surface, Optimum]:
         """A surface for `model`, and the best of the optima from its own start and from its relatives."""
         surface, found = self._cold(model)
+        for shape in surface.family.rival_shapes:
+            start = surface.start()
+            start[len(start) - surface.structure.n_theta - 1] = shape
+            found = min(found, optimum_of(surface, start), key=functools.partial(rank_of, surface))
         for other, optimum in self._relatives(surface, found):
             if is_sound(other, optimum) and optimum.value < found.value - SAME_PEAK:
                 start = surface.pack(embedded(self.problem, other.estimate(optimum), other.model, model))
@@ -272,7 +276,7 @@ def _examined(surface: Surface, optimum: Optimum) -> _Anchor:
         estimate = judged(surface, optimum)
     except MixsiftError:
         return _Anchor(optimum)
-    if surface.runs_away(optimum.x) or (estimate.separated and surface.family.parts):
+    if surface.family.rival_shapes or surface.runs_away(optimum.x) or (estimate.separated and surface.family.parts):
         return _Anchor(optimum)
     if estimate.separated:
         terms = frozenset(term for _, term in surface.problem.separated_terms(surface.model, estimate.separated))
