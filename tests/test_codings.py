@@ -1,5 +1,7 @@
 """C(), cut(), interaction() and ave(), beside R 4.5 and patsy."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,3 +99,16 @@ def test_cut_closes_the_side_that_it_says():
 def test_a_wrong_coding_is_named(term, cause):
     with pytest.raises(ms.MixsiftError, match=cause):
         ms.fit(f"y ~ {term}", DATA)
+
+
+def test_a_search_and_its_conclusions_are_those_of_the_plain_coding():
+    formula = "y ~ F*I(x - ave(x, g)) + h + (1 | g)"
+    plain, coded = (ms.select(formula.replace("F", each), DATA, n_jobs=1, top=6) for each in ("f", "C(f, helmert)"))
+    np.testing.assert_allclose(coded.table["aic"], plain.table["aic"])
+    np.testing.assert_allclose(coded.average().predict(DATA), plain.average().predict(DATA), atol=1e-5)
+
+
+def test_contrasts_stored_in_an_r_file_are_not_dropped_in_silence():
+    # d = data.frame(f = gl(2, 2), y = 1:4); contrasts(d$f) = contr.sum; saveRDS(d, "contrasts.rds")
+    with pytest.warns(UserWarning, match=r"stored with f are not used.*C\(f, contr.sum\)"):
+        ms.read(Path(__file__).parent / "files" / "contrasts.rds")

@@ -10,7 +10,7 @@ import pandas as pd
 from mixsift.data.cells import Conventions, to_frame
 from mixsift.data.declarations import Declarations, make_factors, mask_missing
 from mixsift.data.delimited import read_delimited
-from mixsift.data.frames import from_arrow
+from mixsift.data.frames import as_frame, from_arrow
 from mixsift.data.grid import find_table
 from mixsift.data.labelled import READSTAT, Coded, ValueLabels, apply_labels, read_readstat
 from mixsift.data.r_files import R_FILES, read_r
@@ -92,7 +92,7 @@ def read(
     if value_labels:
         mask_missing(frame, declared)  # A missing code may be named by its label.
     make_factors(frame, declared)
-    return frame
+    return as_frame(frame)
 
 
 def _read_typed(file: Path, encoding: str | None, sheet: str | int | None, catalog: Path | None) -> Coded:

@@ -6,8 +6,11 @@ from typing import Any
 import pandas as pd
 
 from mixsift.data.atomic import FilePath
+from mixsift.report.document import section_of
 from mixsift.report.export import export
-from mixsift.report.text import cell, wrap
+from mixsift.report.text import Summary, cell, wrap
+
+_MOST_ROWS = 60
 
 
 class Noted(pd.DataFrame):
@@ -20,6 +23,12 @@ class Noted(pd.DataFrame):
     def export(self, path: FilePath, title: str | None = None) -> None:
         """Write the table to a .docx, .tex, .md or .html file with its notes, or unrounded to a .csv or .xlsx file."""
         export({title or self.attrs.get("title", "table"): self}, path)
+
+    def __repr__(self) -> str:
+        """Every column is shown, where pandas would leave out the middle ones."""
+        if not isinstance(self.index, pd.RangeIndex) or not 0 < len(self) <= _MOST_ROWS:
+            return super().__repr__()
+        return str(Summary.of([section_of(self.attrs.get("title", "table"), self)]))
 
     def to_string(self, buf: Any = None, *arguments: Any, **options: Any) -> Any:
         table = super().to_string(buf, *arguments, **options)
