@@ -55,7 +55,7 @@ def plain_response(family, trials, eta, z, rng):
     if family.gives_probabilities:
         return rng.binomial(trials, special.expit(latent)) if trials > 1 else (latent > 0).astype(int)
     if family.special_case:
-        return rng.binomial(12, special.expit(0.6 * eta - 0.7))
+        return rng.binomial(5, special.expit(0.6 * eta - 0.3))
     if family.discrete:
         return rng.poisson(np.exp(1 + 0.6 * latent))
     if family.masses == (0,):

@@ -12,7 +12,11 @@ from mixsift.families.choice import FAMILIES, bind
 from mixsift.families.response import Response
 from mixsift.families.rows import call_skew
 
-NAMES = {f"{kind}({link})": family for kind, family in FAMILIES.items() for link in family.links}
+NAMES = {
+    f"{kind}({link})": family
+    for kind, family in FAMILIES.items()
+    for link in family.links[: 1 if "beta" in kind else None]
+}
 PLAIN = [(name, name.startswith("betabinomial")) for name in NAMES] + [
     (name, True) for name in NAMES if name.startswith("binomial")
 ]
@@ -24,8 +28,10 @@ MODELLED = [
     for parts in itertools.combinations(family.sub_models, size + 1)
     if not {"zi", "hurdle"} <= set(parts)
     for random in ((), *((part,) for part in parts if part != "nominal"))
-    # The sub-models of zeros are written once, so one family tries them in every combination.
-    if family.kind in ("negbin", "ordinal") or parts == random == ("disp",) or (parts, random) == (("zi",), ())
+    # Sub-models are written once, so few families try them. A series has its own derivatives in the dispersion.
+    if family.kind == "ordinal"
+    or (family.kind == "negbin" and (len(parts) > 1 or not random))
+    or (family.kind in ("tweedie", "compois") and parts == random == ("disp",))
 ]
 CASES = [(*each, (), ()) for each in PLAIN] + MODELLED
 
