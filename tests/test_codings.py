@@ -101,6 +101,7 @@ def test_a_wrong_coding_is_named(term, cause):
         ms.fit(f"y ~ {term}", DATA)
 
 
+@pytest.mark.slow
 def test_a_search_and_its_conclusions_are_those_of_the_plain_coding():
     formula = "y ~ F*I(x - ave(x, g)) + h + (1 | g)"
     plain, coded = (ms.select(formula.replace("F", each), DATA, n_jobs=1, top=6) for each in ("f", "C(f, helmert)"))

@@ -244,6 +244,7 @@ def test_the_report_says_why_candidates_are_flagged(data, tmp_path):
     assert ranking.table["note"][1] in reported(ranking, tmp_path).text
 
 
+@pytest.mark.slow
 def test_the_report_opens_with_the_answer_in_a_readers_words(data, tmp_path):
     ranking = ms.select("y ~ x + noise + (1 | g)", data, keep=["(1 | g)"], max_terms=1)
     text = reported(ranking, tmp_path, include={"Means": ranking.best.marginal_means("x")}).text.partition(
