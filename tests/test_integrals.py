@@ -139,9 +139,20 @@ def test_the_panel_of_fully_crossed_slopes_gives_the_dense_likelihood():
 
     def loglik(scales):
         covariance = fit.sigma**2 * np.eye(len(x))
-        for (name, block), scale in zip(fit.random_cov.items(), scales, strict=True):
+        for name, block, scale in zip(("subject", "item"), fit.random_cov, scales, strict=True):
             covariance += scale * z @ np.asarray(block) @ z.T * np.equal.outer(*[data[name].to_numpy()] * 2)
         return multivariate_normal.logpdf(y, z @ fit.coef, covariance)
 
     assert fit.loglik == pytest.approx(loglik([1, 1]), abs=1e-7)
     assert all(loglik(1 + step) < fit.loglik for step in 0.005 * np.vstack([np.eye(2), -np.eye(2)]))
+
+
+def test_a_wide_factor_has_the_errors_of_its_information():
+    rng = np.random.default_rng(6)
+    level, x = np.arange(900) % 60, rng.normal(size=900)
+    y = rng.poisson(np.exp(1 + 0.3 * x + 0.3 * rng.normal(size=60)[level]))
+    fit = ms.fit("y ~ x + f", pd.DataFrame({"y": y, "x": x, "f": pd.Categorical(level)}), "poisson")
+    columns = np.column_stack([np.ones(900), x, np.eye(60)[level, 1:]])
+    means = np.exp(columns @ fit.coef.to_numpy())
+    assert columns.T @ (y - means) == pytest.approx(0, abs=1e-3)
+    assert fit.se.to_numpy() == pytest.approx(np.sqrt(np.diag(np.linalg.inv(columns.T * means @ columns))), rel=1e-6)

@@ -20,6 +20,8 @@ FEWEST_POINTS = 4
 _CHEAP_DIMENSIONS, _MOST_DIMENSIONS, _MOST_NESTED_DIMENSIONS = 3, 8, 5
 _AFFORDABLE_NODES, _BEARABLE_NODES = 1000, 20_000
 """The largest grids that are used to settle -2LL, and to bring it within `_DEVIANCE_SPREAD`."""
+_CHECKING_SHARE = 20
+"""A grid this many times larger than those may be evaluated once, as a check."""
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 41, 61, 81, 101)
 _COEFFICIENT_ERRORS, _DEVIANCE_SPREAD = 0.1, 0.5
 _SD_MOVE, _PROPAGATED_SD_MOVE = (0.05, 0.02), (0.025, 0.04)
@@ -128,7 +130,8 @@ def enough_points(
     has no say, as no number of points would settle it.
     """
     size = dimensions(laplace)
-    ladder = [FEWEST_POINTS] * (size > _CHEAP_DIMENSIONS) + [each for each in _LADDER if each <= most_points(size)]
+    finest = min(_CHECKING_SHARE * nodes, limits.QUADRATURE_NODES)
+    ladder = [FEWEST_POINTS] * (size > _CHEAP_DIMENSIONS) + [each for each in _LADDER if each**size <= finest]
     rung, last, unsettled = 0, max(sum(points**size <= nodes for points in ladder) - 1, 0), []
     if len(ladder) < 2:
         return min(ladder[0], most_points(size)), lambda _: 0.0

@@ -175,7 +175,8 @@ class RowSurface(Surface):
             if is_in_mean and not block.columns[0].parts and self.bench.is_unanimous(self.model.family, block.group):
                 raise MixsiftError(
                     f"The outcome never varies within {block.name}, so the random effects predict nearly every outcome "
-                    f"and their variance has no finite estimate. Analyse one row for each {block.name}."
+                    f"and their variance has no finite estimate. Analyse one row for each {block.name}, or use "
+                    "backend='pymc'."
                 )
 
     def require_optimum(self, optimum: Optimum) -> None:
