@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mixsift.formulas.bases import straightened
-from mixsift.formulas.terms import Bar, Part, term_in
+from mixsift.formulas.terms import INTERCEPT, OF_ZEROS, Bar, Part, term_in
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
 
@@ -30,6 +30,8 @@ def features(model: Model) -> set[Feature]:
 
 
 def _fixed(part: Part) -> Iterator[Feature]:
+    if part.name in OF_ZEROS:
+        yield Feature("fixed", term_in(part.name, INTERCEPT))
     for term in filter(None, part.terms):
         yield from (Feature("fixed", term_in(part.name, each)) for each in dict.fromkeys([term, straightened(term)]))
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, Self
 
 from mixsift.backends.protocol import Backend, Fitter
+from mixsift.deadlines import check_deadline, stopping_at, why_stopped
 from mixsift.errors import MixsiftError
 from mixsift.model.estimate import Score
 from mixsift.model.predictor import Model
@@ -106,11 +107,12 @@ class Scorer:
                 self._advanced = True
                 if self._checkpoint:
                     self._checkpoint.record(models[batch], found)
-        except KeyboardInterrupt:
-            self.stopped = "it was interrupted"
+        except KeyboardInterrupt as stop:
+            self.stopped = why_stopped(stop)
         return scores
 
     def _must_stop(self) -> bool:
+        check_deadline()
         if self._advanced and not self.stopped and time.monotonic() > self.resources.deadline:
             self.stopped = "it reached its time limit"
         return bool(self.stopped)
@@ -125,8 +127,12 @@ class Scorer:
 
     def _run(self, models: Sequence[Model], batches: Iterator[slice]) -> Iterator[tuple[slice, list[Score]]]:
         if self._workers is None:
-            return ((batch, score_batch(self.fitter, models[batch])) for batch in batches)
+            return ((batch, self._score_here(models[batch])) for batch in batches)
         return self._share_out(self._workers, models, batches)
+
+    def _score_here(self, models: Sequence[Model]) -> list[Score]:
+        with stopping_at(self.resources.deadline if self._advanced else math.inf):
+            return score_batch(self.fitter, models)
 
     def _share_out(
         self, workers: Workers, models: Sequence[Model], batches: Iterator[slice]

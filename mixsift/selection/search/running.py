@@ -8,6 +8,7 @@ import pandas as pd
 from mixsift import limits
 from mixsift.backends.protocol import Fitter, prepared
 from mixsift.criteria import PENALISED, criterion_named, criterion_of, ranked
+from mixsift.deadlines import check_deadline, stopping_at, why_stopped
 from mixsift.errors import MixsiftError
 from mixsift.formulas.space import Space
 from mixsift.model.estimate import Score
@@ -36,15 +37,17 @@ def _reviewed(first: Ranking, plan: Plan, resources: Resources) -> Ranking:
     """The ranking by the backend that the fitter prefers. If that is cut short, `first` stands, as unproven."""
     close = (first.table["delta"].to_numpy()[:_LEADERS] < _LEADING_DELTA).sum()
     try:
-        better = first.fitter.review(first.models[:close])
-        if not better:
-            return first
-        second = _run_once(first.problem, plan._replace(backend=better), resources)
+        # With a checkpoint, each run must get far enough to record something new.
+        with stopping_at(math.inf if resources.checkpoint else resources.deadline):
+            better = first.fitter.review(first.models[:close])
+            if not better:
+                return first
+            second = _run_once(first.problem, plan._replace(backend=better), resources)
         if not second.coverage.stopped:
             return second
         why = second.coverage.stopped
-    except KeyboardInterrupt:
-        why = "it was interrupted"
+    except KeyboardInterrupt as stop:
+        why = why_stopped(stop)
     first.coverage = first.coverage._replace(stopped=f"{why} before it could be repeated with a more accurate method")
     first.proven = False
     return first
@@ -122,6 +125,7 @@ def _add_comparisons(table: pd.DataFrame, fitter: Fitter, scores: list[Score], c
 
 def _require_a_fit(found: Found, stopped: str) -> None:
     if all(score.status == "failed" for score in found.scores):
+        check_deadline()
         if "interrupted" in stopped:
             raise KeyboardInterrupt
         reason = found.scores[0].note if found.scores else f"The search stopped first: {stopped}."
