@@ -34,7 +34,7 @@ SELF_STARTS = {
     "sigmoid_emax": ("SSfpl(log(x), A, B, M, S)", "c(A, B - A, exp(M), 1/S)"),
     "michaelis_menten": ("SSmicmen(x, V, K)", "c(V, K)"),
     "asymptotic": ("SSasymp(x, A, R, L)", "c(A, R, exp(L))"),
-    "oral1": ("SSfol(dose, x, E, A, C)", "exp(c(E, A, C))"),
+    "oral1": ("SSfol(dose, x, lKe, lKa, lCl)", "exp(c(lKe, lKa, lCl))"),
 }
 """R's model, and the catalogue's parameters from its own."""
 R_PRELUDE = """suppressMessages(library(nlme))

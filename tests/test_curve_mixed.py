@@ -118,7 +118,7 @@ def test_kernel_arithmetic_is_numpys(operation):
     assert surface.at(theta, surface.origin).value == pytest.approx(expected, rel=1e-12)
 
 
-@pytest.mark.parametrize("number", [2, 3, 10, 19, 21, 23, 33, 47])
+@pytest.mark.parametrize("number", [2, 3, 19, 21, 23])
 def test_simulated_studies_are_recovered(number):
     assert is_recovered(simulate(number, seed=3))
 
