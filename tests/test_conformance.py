@@ -62,6 +62,7 @@ BACKENDS = {
     "auto": Contract("auto"),
     "laplace": Contract("laplace"),
     "quadrature": Contract("quadrature"),
+    "propagation": Contract("propagation"),
     "statsmodels": Contract("statsmodels", ("binary mixed",), "statsmodels"),
     "pymc": Contract("pymc", needs="nutpie", samples=True),
     "documented": Contract(documented_backend(), tuple(case for case in CASES if case != "linear")),

@@ -95,7 +95,7 @@ def test_a_table_of_means_prints_its_scale_and_what_it_is_averaged_over():
     fit = ms.fit("log(y + 9) ~ a*b + factor(x) + x:a + (1 | g)", design(0))
     shown = " ".join(str(fit.marginal_means("a", at={"x": 2}).round(2)).split())
     assert "in the units of y, taken back from means of log(y + 9)" in shown
-    assert "equal weights over b (L0, L1, L2). Held at x = 2." in shown
+    assert "equal weights over b (L0, L1, L2), on the link scale. Held at x = 2." in shown
     assert "x (0, 1, 2, 3)" in fit.contrast("a")._repr_html_()
 
 
