@@ -182,7 +182,7 @@ def test_aliased_columns_are_dropped_and_named():
     assert (fit.aliased, fit.n_params) == (["I(x - 2 * z)"], 4)
 
 
-def test_nested_dissection_gives_the_same_fit_with_a_smaller_dense_block(monkeypatch):
+def test_a_sparse_order_gives_the_same_fit_with_a_smaller_dense_block(monkeypatch):
     rng = np.random.default_rng(0)
     pupil = np.repeat(np.arange(3000), 3)
     teacher = pupil // 4 + rng.integers(3, size=len(pupil))

@@ -144,7 +144,9 @@ def test_a_variance_takes_over_from_a_dispersion_where_that_fits_better():
 
 def test_one_category_that_runs_away_is_not_ranked_on_its_false_peak():
     data, formula, family, _ = HARD[7474]
-    assert max(fit.random_sd.max() for fit in ms.select(formula, data, family).head(5) if fit.random_cov) < 12
+    for backend in ("auto", "laplace"):
+        best = ms.select(formula, data, family, backend=backend).head(8)
+        assert max(fit.random_sd.max() for fit in best if fit.random_cov) < 12
 
 
 def test_problems_with_several_peaks(monkeypatch):
