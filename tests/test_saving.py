@@ -265,3 +265,17 @@ def test_an_edited_state_loads_whole_or_is_refused(saved, ranking, random):
         return
     assert "Fixed effects" in loaded.summary()
     assert len(loaded.best.predict()) == ranking.nobs
+
+
+def test_a_fit_by_propagation_loads(tmp_path):
+    fit = ms.fit("use ~ urban + (1 | district)", ms.example("contraception"), backend="propagation")
+    fit.save(tmp_path / "fit.mixsift")
+    loaded = ms.load(tmp_path / "fit.mixsift")
+    assert (loaded.method, str(loaded.summary())) == (fit.method, str(fit.summary()))
+
+
+def test_a_loaded_fit_knows_which_rows_of_the_data_it_used(tmp_path):
+    data = ms.example("sleepstudy")
+    data.loc[:19, "Days"], data.loc[100, "Reaction"] = np.nan, 2000.0
+    ms.fit("Reaction ~ Days + (1 | Subject)", data).save(tmp_path / "fit.mixsift")
+    assert "Row 101 of the data" in " ".join(str(ms.load(tmp_path / "fit.mixsift").summary()).split())

@@ -10,7 +10,7 @@ from mixsift.formulas.design import Design
 from mixsift.formulas.terms import Bar, Formula, Part, Repeated
 from mixsift.formulas.variables import Functions
 from mixsift.inference.fitted import Toolkit
-from mixsift.model.estimate import Estimate
+from mixsift.model.estimate import PROPAGATED, Estimate
 from mixsift.model.parameters import Parameters
 from mixsift.model.predictor import Model
 from mixsift.model.problem import Problem
@@ -68,6 +68,7 @@ def problem_state(problem: Problem) -> dict[str, Any]:
         "weights": design.weights,
         "weights_name": design.weights_name,
         "n_dropped": design.n_dropped,
+        "positions": design.variables.positions if design.n_dropped else None,
         "missing": design.missing,
         "credit": credit(design),
         "calls": recorded_calls(design),
@@ -88,6 +89,8 @@ def restored_problem(state: dict[str, Any], functions: Functions) -> Problem:
     if design.n_dropped:
         raise ValueError("some of its rows are incomplete")
     vars(design).update(checked(state, n_dropped=int, weights_name=str | None, missing=dict))
+    if (positions := state.get("positions")) is not None:
+        design.variables.positions = np.asarray(positions, np.int64).reshape(design.n)
     design.empty_categories = tuple(map(str, state["empty_categories"]))
     options = checked(state, search=bool, reml=bool, correlated_logits=bool, event=object, reference=object)
     return Problem(design, state["families"], formulas=[restored_formula(each) for each in state["listed"]], **options)
@@ -145,7 +148,7 @@ def restored_estimate(state: dict[str, Any], problem: Problem, model: Model, too
         fields["residual"] = state["residual"]
         if state["residual"].shape != problem.visits.structure(term.structure).decaying(0).shape:
             raise ValueError("its residual covariance does not match its visits")
-    if not 1 <= fields["points"] <= limits.QUADRATURE_POINTS:
+    if not PROPAGATED <= fields["points"] <= limits.QUADRATURE_POINTS:
         raise ValueError("its number of quadrature points is out of range")
     if state["more"] is None:
         return Estimate(**fields)
