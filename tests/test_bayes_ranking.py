@@ -59,10 +59,13 @@ def test_the_table_has_criteria_and_diagnostics(ranking):
 def test_loo_is_that_of_the_lone_fit_and_of_arviz(ranking):
     row, data = ranking.table.iloc[0], ms.example("contraception")
     each = logliks(ranking.best)
-    assert deviance_by_arviz(ranking.best)[0] == pytest.approx(row.loo, abs=1e-3)
+    assert row.loo == pytest.approx(-2 * psis.pointwise(each)[psis.LOO].sum(), abs=1e-6)
     assert row.pareto_k == pytest.approx(psis.pointwise(each)[psis.PARETO_K].max())
     # The tail has 3 √draws values. R's loo and mixsift round that up and ArviZ 1 down, so compare at 1,600 draws.
     shorter = SimpleNamespace(idata=ranking.best.idata.isel(draw=slice(800)), model=ranking.best.model)
+    assert deviance_by_arviz(shorter)[0] == pytest.approx(
+        -2 * psis.pointwise(logliks(shorter))[psis.LOO].sum(), abs=1e-3
+    )
     # Where a repeated draw straddles the start of the tail, ArviZ shortens the tail; R's loo and mixsift do not.
     untied = np.diff(np.sort(logliks(shorter), axis=0)[119:121], axis=0)[0] > 0
     ours = psis.pointwise(logliks(shorter))[psis.PARETO_K]
