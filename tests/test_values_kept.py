@@ -41,7 +41,7 @@ def test_ids_that_floats_have_already_merged_are_refused():
 @pytest.mark.parametrize("kind", [pa.string_view(), pa.dictionary(pa.int8(), pa.string())])
 def test_arrow_text_is_a_factor(kind):
     text = (GROUPS % 3).astype(str)
-    arrow = pd.DataFrame({"y": Y, "f": pd.arrays.ArrowExtensionArray(pa.array(text.tolist()).cast(kind))})
+    arrow = pd.DataFrame({"y": Y, "f": pd.arrays.ArrowExtensionArray(pa.array(text.tolist(), kind))})
     np.testing.assert_allclose(ms.fit("y ~ f", arrow).coef, ms.fit("y ~ f", {"y": Y, "f": text}).coef)
 
 
