@@ -153,7 +153,7 @@ def findings(analysis, announce):
         fitted = ranking.table[ranking.table.status != "failed"]
         for row in {0, fitted.n_params.idxmax()}:
             listed, points = fitted.loc[row], ranking[row].estimate.points
-            options = {"backend": ms.Quadrature(points) if points else "propagation", "reml": False}
+            options = {"backend": {0: "propagation", 1: "laplace"}.get(points) or ms.Quadrature(points), "reml": False}
             lone = ms.fit(listed.formula, ranking.problem.design.frame, listed.family, **options)
             if abs(lone.loglik - listed.loglik) > 2e-3:
                 yield "row differs from its lone fit", f"{listed.formula}, by {lone.loglik - listed.loglik:.4f}"

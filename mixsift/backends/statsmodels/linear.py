@@ -1,6 +1,6 @@
 """Gaussian models, by `OLS` and `MixedLM`. Precisions enter by scaling the rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -22,6 +22,13 @@ _ZERO_VARIANCE = 1e-5
 """Relative to the residual variance, for a standardised column."""
 _RIDGE, _GAIN_ACCEPTED, _RUNAWAY = 1e-9, 1e-4, 1e5
 _STARTS = (1.0, 0.2)
+
+
+class _Mixed(MixedLM):  # type: ignore[misc]
+    """Does not look for a constant among the fixed columns, which NumPy before 2.4 cannot do if there are none."""
+
+    def _handle_data(self, endog: Any, exog: Any, missing: str, hasconst: bool | None, **more: Any) -> Any:
+        return super()._handle_data(endog, exog, missing, False, **more)
 
 
 class Arrangement(NamedTuple):
@@ -121,7 +128,7 @@ def _mixed(problem: Problem, model: Model, y: np.ndarray, x: np.ndarray, roots: 
         matrices.append([bases[at][0][rows] * (codes[rows, None] == np.unique(codes[rows])) for rows in members])
     labels = [[list(map(str, range(each.shape[1]))) for each in own] for own in matrices]
     components = VCSpec(list(map(str, singles)), labels, matrices)
-    mixed = MixedLM(y, x, groups, None if main is None else bases[main][0], components)
+    mixed = _Mixed(y, x, groups, None if main is None else bases[main][0], components)
     params = _maximise(mixed, problem.reml)
     variance = mixed.get_scale(params.fe_params, params.cov_re, params.vcomp)
     covariances = {at: np.array([[ratio]]) for at, ratio in zip(singles, params.vcomp, strict=True)}
