@@ -24,7 +24,7 @@ _RIDGE, _GAIN_ACCEPTED, _RUNAWAY = 1e-9, 1e-4, 1e5
 _STARTS = (1.0, 0.2)
 
 
-class _Mixed(MixedLM):  # type: ignore[misc]
+class _Mixed(MixedLM):
     """Does not look for a constant among the fixed columns, which NumPy before 2.4 cannot do if there are none."""
 
     def _handle_data(self, endog: Any, exog: Any, missing: str, hasconst: bool | None, **more: Any) -> Any:
