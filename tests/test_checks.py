@@ -184,3 +184,8 @@ def test_the_command_line_checks_with_a_time_outside_the_formula(tmp_path, capsy
     found = json.loads(capsys.readouterr().out)["tables"]["checks"][-1]
     assert (found["check"], found["result"]) == ("autocorrelation", "fails")
     assert "ar1" in found["remedy"]
+
+
+def test_the_command_line_checks_a_ladder_s_best_model(capsys):
+    assert not main(["build-up", "example:sleepstudy", "Reaction ~ Days + (1 | Subject)", "--check"])
+    assert "influence" in capsys.readouterr().out

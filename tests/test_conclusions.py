@@ -193,3 +193,8 @@ def test_stability_refuses_bad_options(ranking, options, message):
 def test_a_cell_mean_is_not_averaged_with_a_contrast():
     average = ms.select("use ~ 0 + urban + livch + age", ms.example("contraception"), "binomial").average()
     assert average.coef.isna().to_dict() == {name: name.startswith("livch") for name in average.coef.index}
+
+
+def test_views_of_a_ranking_keep_its_rule_for_degrees_of_freedom():
+    ranking = ms.select("Reaction ~ Days + (1 | Subject)", ms.example("sleepstudy")).tested_by("kenward-roger")
+    assert ranking.head(2).best.df_rule == ranking.confidence_set().best.df_rule == "kenward-roger"

@@ -108,3 +108,19 @@ def test_inflation_that_varies_by_group_is_not_lost_to_another_sub_model():
     )
     assert whole.status == "ok"
     assert whole.loglik > nested.loglik
+
+
+@pytest.mark.parametrize("df", ["auto", "robust"])
+def test_the_means_of_a_part_have_its_coefficients_tests(df):
+    fit = ms.fit("score ~ Machine + (1 | Worker) + disp(Machine)", MACHINES)
+    mean = fit.marginal_means("Machine", part="disp", scale="link", df=df).iloc[0]
+    columns = ["estimate", "se", "lower", "upper"]
+    np.testing.assert_allclose(mean[columns].astype(float), fit.tidy(df=df).loc["disp:(Intercept)", columns], rtol=1e-5)
+
+
+def test_a_winner_tested_by_reml_gives_the_means_of_a_part():
+    rng, level = np.random.default_rng(0), np.arange(300) % 2
+    data = {"f": np.array(["a", "b"])[level], "y": 50 + 10 * level + rng.normal(size=300) * (1 + 3 * level)}
+    best, sds = ms.select("y ~ f + disp(f)", data).best, [data["y"][level == each].std(ddof=1) for each in (0, 1)]
+    np.testing.assert_allclose(best.marginal_means("f", part="disp")["estimate"], sds, rtol=1e-4)
+    np.testing.assert_allclose(best.marginal_means("f", part="disp", scale="link")["estimate"], np.log(sds), atol=1e-4)

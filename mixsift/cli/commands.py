@@ -72,9 +72,9 @@ def _checked(outcome: output.Outcome, options: Options, data: pd.DataFrame | Non
     """The outcome with every check of its model, in place of the cheap ones, if a flag asks for them."""
     if not given(options, flags.CHECKS):
         return outcome
-    fit = outcome.result.best if isinstance(outcome.result, ms.Selection) else outcome.result
+    fit = outcome.result.best if isinstance(outcome.result, ms.Selection | ms.Ladder) else outcome.result
     if not isinstance(fit, ms.Fit):
-        raise MixsiftError("--check applies to the result of fit or select.")
+        raise MixsiftError("--check applies to the result of fit, select or build-up.")
     names = {option: options[f"check_{option}"] for option in ("time", "group") if f"check_{option}" in options}
     frame = fit.problem.design.frame if data is None else data
     checks = fit.check(**{option: column(frame, name) for option, name in names.items()})
@@ -83,7 +83,8 @@ def _checked(outcome: output.Outcome, options: Options, data: pd.DataFrame | Non
 
 def _build_up(options: Options) -> output.Outcome:
     arguments = given(options, flags.FAMILY, flags.LADDER) | model_arguments(options)
-    return outcome_of(ms.build_up(options["formula"], data_of(options), **arguments), options)
+    data = data_of(options)
+    return _checked(outcome_of(ms.build_up(options["formula"], data, **arguments), options), options, data)
 
 
 def _show(options: Options) -> output.Outcome:

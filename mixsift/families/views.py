@@ -24,7 +24,7 @@ class PartView:
 
     categorical = gives_probabilities = mean_is_inverse_link = False
 
-    def __init__(self, family: Family, part: str, *, on_link: bool) -> None:
+    def __init__(self, family: Family, part: str, on_link: bool) -> None:
         self._family, self._channel = family, ("mean", *family.parts).index(part)
         own = {"mean": family.mean_link, "disp": LINKS["log"]}.get(part, LINKS["logit"])
         self.mean_link = (LINKS["identity"] if on_link else own)._replace(normal_shift=None)

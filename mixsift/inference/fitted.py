@@ -13,6 +13,7 @@ from mixsift.backends.protocol import Backend, Conditional, Curvature, Engine, M
 from mixsift.criteria import Scored
 from mixsift.errors import MixsiftError
 from mixsift.families.base import Family
+from mixsift.families.views import PartView
 from mixsift.formulas.terms import Formula, prefixed
 from mixsift.model.estimate import Estimate, Posterior
 from mixsift.model.parameters import Parameters
@@ -90,6 +91,8 @@ class Fitted(Scored):
     """What `df="auto"` stands for."""
     search: Search | None = None
     """The search that it won, if its tests allow for that."""
+    seen: tuple[str, bool] | None = None
+    """The part that it predicts in place of the response, and whether on that part's link scale."""
 
     def __post_init__(self) -> None:
         problem, model, estimate = self.problem, self.model, self.estimate
@@ -103,7 +106,7 @@ class Fitted(Scored):
             status=estimate.status,
             note=estimate.note,
             singular=estimate.singular,
-            likelihood=problem.family(model),
+            likelihood=PartView(problem.family(model), *self.seen) if self.seen else problem.family(model),
             posterior=estimate.posterior(problem, model),
         )
 
@@ -297,7 +300,7 @@ def ignoring_selection(fit: Fitted) -> Any:
 
 @remembered
 def _by_reml(fit: Fitted) -> Any:
-    return replace(refit(fit, reml=True), df_rule=fit.df_rule)
+    return replace(refit(fit, reml=True), df_rule=fit.df_rule, seen=fit.seen)
 
 
 @remembered

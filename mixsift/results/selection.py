@@ -8,6 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from mixsift.criteria import criterion_of
+from mixsift.model.predictor import Model
 from mixsift.report.calls import Source, call
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.result import Account, Plot, Result
@@ -18,7 +19,7 @@ from mixsift.results.plots import ranking as ranking_plots
 from mixsift.results.saving import rankings as saving
 from mixsift.results.saving.contests import shape_state
 from mixsift.selection.conclusions import views
-from mixsift.selection.ranking import Ranking
+from mixsift.selection.ranking import Coverage, Ranking
 
 _REPORTED_ROWS = 30
 
@@ -40,6 +41,9 @@ class Selection(Ranking, Result):
         other = copy.copy(self)
         other._df = self._df if df == "auto" else df
         return other
+
+    def _with_rows(self, rows: slice | list[int], models: list[Model], coverage: Coverage) -> Self:
+        return super()._with_rows(rows, models, coverage).tested_by(self._df)
 
     def sections(self, rows: int = 10, *, selection: str = "adjust") -> list[Section]:
         """What `summary` shows."""

@@ -93,7 +93,7 @@ def _column(values: pd.Series | pd.Index) -> dict[str, Any]:
     if dtypes.infer_dtype(values) == "date":
         return head | {"codes": codes, "days": np.array(levels, "datetime64[D]")}
     if dtypes.infer_dtype(values) == "decimal":
-        levels = [int(each) if each == int(each) else float(each) for each in levels]
+        levels = [int(each) if each.is_finite() and each == int(each) else float(each) for each in levels]
     return head | {"codes": codes, "levels": list(map(scalar, levels))}
 
 

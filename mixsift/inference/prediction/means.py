@@ -61,8 +61,9 @@ def _errors(fit: Fitted, matrix: ModelMatrix, request: Request) -> Errors:
     slopes, own = matrix.slopes(len(fit.estimate.vcov)), np.zeros((matrix.n, size, size))
     if request.groups == "conditional" and (matrix.random or matrix.visits):
         slopes, own = slopes + conditional(source).slopes(matrix), conditional(source).covariance(matrix)
-    involved = slopes[: len(fit.likelihood.logits)].sum(axis=0)
-    if request.scale == "response":  # A probability rests on η less a threshold.
+    part = fit.seen[0] if fit.seen and fit.seen[0] != "mean" else ""
+    involved = slopes[next(each.channels for each in matrix.predictors if each.name == part)].sum(axis=0)
+    if request.scale == "response" and not part:  # A probability rests on η less a threshold.
         involved[:, len(fit.names) :] -= 1 / max(fit.likelihood.n_thresholds, 1)
     most_df, freedom = (
         fit.nobs - len(fit.names) if fit.likelihood.normal and not fit.model.formula.known else np.inf,

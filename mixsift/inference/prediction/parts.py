@@ -1,9 +1,9 @@
 """Predictions of one part of a model, such as the probability of a structural zero."""
 
-import copy
+from dataclasses import replace
 
 from mixsift.errors import MixsiftError, listing
-from mixsift.families.views import PartView, predictable_parts
+from mixsift.families.views import predictable_parts
 from mixsift.formulas.terms import OF_ZEROS
 from mixsift.inference.fitted import Fitted
 
@@ -18,9 +18,7 @@ def seen_through(fit: Fitted, part: str | None, scale: str, interval: object = N
         return fit, scale
     if interval == "prediction":
         raise MixsiftError("A prediction interval is for the whole response. With part=, use interval='confidence'.")
-    view = copy.copy(fit)
-    vars(view)["likelihood"] = PartView(fit.likelihood, part, on_link=scale == "link")
-    return view, "response" if scale == "link" else scale
+    return replace(fit, seen=(part, scale == "link")), "response" if scale == "link" else scale
 
 
 def meaning_of_part(fit: Fitted) -> str:
