@@ -1,8 +1,6 @@
 """The winner's tests and intervals allow for the search. All data are simulated."""
 
-import importlib
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +8,7 @@ import pytest
 from scipy import stats
 
 import mixsift as ms
+from benchmarks import after_selection as benchmark
 from mixsift.selection.conclusions import rivals
 
 FORMULA = "y ~ a*b + c + f + (1 | g)"
@@ -217,9 +216,7 @@ def test_with_few_rows_the_fullest_model_gives_the_variance():
 
 
 @pytest.mark.slow
-def test_a_slice_of_the_benchmark(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    benchmark = importlib.import_module("after_selection")
+def test_a_slice_of_the_benchmark():
     rows = benchmark.table_of(benchmark.simulate(["gaussian"], 40, copies=30, average_every=0, stability_every=0))
     means = rows.groupby("measure").value.mean()
     assert means["false positives"] < 0.15 < 0.3 < means["plain false positives"]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mixsift import criteria
 from mixsift.api.toolkit import TOOLKIT
+from mixsift.backends.gauss_hermite import DEVIANCE_SPREAD
 from mixsift.backends.likelihood.backends import Automatic, Laplace, Quadrature
 from mixsift.curves.catalogue import are_spellings
 from mixsift.curves.mixed import fitting, nesting, starts
@@ -26,8 +27,6 @@ from mixsift.results.curve_mixed_selection import MixedCurveSelection, Search
 from mixsift.selection.execution.scoring import Resources, Scorer
 
 _LEADERS = 5
-_DEVIANCE_SPREAD = 0.5
-"""How far Laplace's errors in -2LL may differ among the leaders before quadrature ranks them."""
 _SHORTFALL = 1e-3
 
 
@@ -211,7 +210,7 @@ def _points(
         fits = [fitter.fitting(Job(listed[at], 1, _start(scores[at]))) for at in leaders]
         fits = [each for each in fits if each.best]
         probes = [each.probe() for each in fits]
-        matters = bool(probes) and (probes[0][0] or np.ptp([error for _, error in probes]) > _DEVIANCE_SPREAD)
+        matters = bool(probes) and (probes[0][0] or np.ptp([error for _, error in probes]) > DEVIANCE_SPREAD)
         if accuracy.optional and not (matters and fitting.ladder(widest)):
             return 1
         needed = max((each.enough_points() for each in fits if not each.study.is_exact), default=5)

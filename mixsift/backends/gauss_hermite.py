@@ -1,9 +1,16 @@
-"""The grid on which a group's effects are integrated out."""
+"""The grid on which a group's effects are integrated out, and when a finer one matters."""
 
 import functools
 import itertools
 
 import numpy as np
+
+COEFFICIENT_ERRORS = 0.1
+"""The standard errors by which a finer integral must move a coefficient to matter."""
+DEVIANCE_SPREAD = 0.5
+"""How far Laplace's errors in -2LL may differ among the leaders before a finer integral ranks them."""
+SETTLED_DEVIANCE = 0.04
+"""A grid is fine enough when more points move -2LL by less."""
 
 
 @functools.lru_cache(8)

@@ -8,7 +8,7 @@ import pandas as pd
 import mixsift as ms
 from mixsift.cli import curves, flags, output
 from mixsift.cli.effects import effect_sections, outcome_of
-from mixsift.cli.inputs import Options, cluster, data_of, given, model_arguments
+from mixsift.cli.inputs import Options, cluster, data_of, given, model_arguments, named
 from mixsift.cli.messages import with_flags
 from mixsift.cli.values import one_or_list
 from mixsift.data.checks import check_column
@@ -42,19 +42,16 @@ def _conclude(ranking: Any, options: Options) -> output.Outcome:
     """The view of a ranking that the flags ask for, and the conclusions from that view."""
     more, rows = [], options.get("rows", 10)
 
-    def only(*names: str) -> Options:
-        return {name: options[name] for name in names if name in options}
-
     if "stability" in options:
-        settings = only("seed", "cluster", "level", "n_jobs", "progress")
+        settings = named(options, "seed", "cluster", "level", "n_jobs", "progress")
         more += ranking.stability(options["stability"], **settings).sections(rows)
     if "significant" in options:
-        ranking = ranking.significant(options["significant"], **only("n_jobs"))
+        ranking = ranking.significant(options["significant"], **named(options, "n_jobs"))
     if "confidence_set" in options:
         ranking = ranking.confidence_set(options["confidence_set"])
-    if only("average", "average_family"):
+    if named(options, "average", "average_family"):
         family = options.get("average_family", ranking.best.family if len(ranking.problem.families) > 1 else None)
-        more[:0] = ranking.average(family=family, **only("level", "n_jobs")).sections()
+        more[:0] = ranking.average(family=family, **named(options, "level", "n_jobs")).sections()
     if "importance" in options:
         more.insert(0, Section("Importance", [Table(ranking.importance()), f"Candidates: {ranking.scope}."]))
     ranking = ranking.tested_by(options.get("df", "auto"))

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 import mixsift as ms
-from mixsift.cli.inputs import Options
+from mixsift.cli.inputs import Options, named
 from mixsift.cli.output import Outcome
 from mixsift.data.frames import is_dates, label
 from mixsift.errors import MixsiftError
@@ -26,10 +26,9 @@ def effect_sections(result: Any, options: Options) -> list[Section]:
     if not isinstance(fit, ms.Fit):
         raise MixsiftError("Means, contrasts and marginal effects are for a fit, a ranking or a ladder, not a curve.")
 
-    def only(*names: str) -> Options:
-        return {name: options[name] for name in names if name in options}
-
-    grid = only("by", "part", "scale", "level") | {"weights": "proportional" if "proportional" in options else "equal"}
+    grid = named(options, "by", "part", "scale", "level") | {
+        "weights": "proportional" if "proportional" in options else "equal"
+    }
     grid["at"] = {name: _typed(fit, name, texts) for name, texts in options.get("at", ())}
     if "average_responses" in options:
         grid = {"scale": "response"} | grid | {"average": "response"}
@@ -38,9 +37,11 @@ def effect_sections(result: Any, options: Options) -> list[Section]:
     ]
     for name in options.get("contrast", ()):
         control = {column or name: level for column, level in options.get("control", ())} or None
-        tables.append(("Contrasts", name, fit.contrast(name, control=control, **grid, **only("across", "adjust"))))
+        tables.append(
+            ("Contrasts", name, fit.contrast(name, control=control, **grid, **named(options, "across", "adjust")))
+        )
     if "marginal_effects" in options:
-        tables.append(("Marginal effects", "", fit.marginal_effects(**only("by", "level"))))
+        tables.append(("Marginal effects", "", fit.marginal_effects(**named(options, "by", "level"))))
     kinds = [kind for kind, _, _ in tables]
     return [section_of(f"{kind} of {name}" if kinds.count(kind) > 1 else kind, table) for kind, name, table in tables]
 

@@ -22,6 +22,11 @@ def given(options: Options, *groups: flags.Group) -> Options:
     return {flag.dest: options[flag.dest] for group in groups for flag in group.flags if flag.dest in options}
 
 
+def named(options: Options, *names: str) -> Options:
+    """Those of `names` that the user gave."""
+    return {name: options[name] for name in names if name in options}
+
+
 def data_of(options: Options) -> pd.DataFrame:
     source, layout = options["data"], given(options, flags.FILE)
     missing: dict[str | None, list[str]] = {}

@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,10 +47,6 @@ class Outcome(NamedTuple):
     """What the text shows."""
     more: Sequence[Section] = ()
     """Those of `sections` that are not the result's own."""
-
-    @classmethod
-    def of(cls, result: Any) -> Self:
-        return cls(result, result.sections())
 
 
 def check_requests(options: Options) -> None:

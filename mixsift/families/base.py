@@ -19,6 +19,7 @@ from mixsift.families.rows import (
     Slot,
     derived_address,
     kernel_address,
+    packed_places,
     run_rows,
     skew_from_thirds,
 )
@@ -410,10 +411,9 @@ class Family(ABC):
     def curvatures(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of each row's loss: g (R, n), W (R, R, n), and ∂g/∂slot (slots, R, n)."""
         out, size = self.derivatives(eta, self.to_phi(extra)), self.n_curved
-        high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
         height = 1 + size + size * (size + 1) // 2
         by_slot = out[len(out) - len(self.slots) * height :].reshape(len(self.slots), height, out.shape[1])
-        return out[1 : 1 + size], out[1 + size + high * (high + 1) // 2 + low], by_slot[:, 1 : 1 + size]
+        return out[1 : 1 + size], out[1 + size + packed_places(size)], by_slot[:, 1 : 1 + size]
 
     def slot_indices(self) -> np.ndarray:
         """(slots, n): each row's j in each slot."""

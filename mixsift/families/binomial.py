@@ -151,12 +151,9 @@ class Binomial(TakesZeros):
         """The probability of the event."""
         return np.asarray(self.mean_link.tails(eta[:1])[0])
 
-    def _miss(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        """1 - `mean`, with all its digits."""
-        return np.asarray(self.mean_link.tails(eta[0])[1])
-
     def variance(self, eta: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        return np.asarray(self.mean(eta, extra) * self._miss(eta, extra) / self.trials)
+        event, miss = self.mean_link.tails(eta[:1])
+        return np.asarray(event * miss / self.trials)
 
     def sample(self, eta: np.ndarray, extra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.binomial(self.trials.astype(np.int64), np.minimum(self.mean(eta, extra)[0], 1))
@@ -164,9 +161,9 @@ class Binomial(TakesZeros):
     def tails(self, eta: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import betainc
 
-        y, misses = self.y, self.trials - self.y
-        below = betainc(misses + 1, np.maximum(y, 1), np.minimum(self._miss(eta, extra), 1))
-        above = betainc(y + 1, np.maximum(misses, 1), np.minimum(self.mean(eta, extra)[0], 1))
+        y, misses, (event, miss) = self.y, self.trials - self.y, self.mean_link.tails(eta[0])
+        below = betainc(misses + 1, np.maximum(y, 1), np.minimum(miss, 1))
+        above = betainc(y + 1, np.maximum(misses, 1), np.minimum(event, 1))
         return below * (y > 0), above * (misses > 0)
 
 

@@ -23,6 +23,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -73,6 +74,12 @@ class KernelShape(NamedTuple):
         own: list[Monomial] = [(), *((a,) for a in curved), *pairs]
         thirds = [tuple(sorted((*pair, c))) for c in curved for pair in pairs]
         return [*own, *thirds, *((*each, self.n_curved + s) for s in range(len(self.slots)) for each in own)]
+
+
+def packed_places(size: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix is in its lower triangle by rows."""
+    high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
+    return np.asarray(high * (high + 1) // 2 + low)
 
 
 def kernel_address(source: Callable[..., Any], signature: Any = ROWS) -> int:

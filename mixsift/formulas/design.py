@@ -146,7 +146,7 @@ class Design:
     def new_rows(self, data: Any, needed: Sequence[str]) -> tuple[Variables, np.ndarray]:
         """The variables `needed` on other data, coded as they were fitted, and a mask of its complete rows."""
         frame = as_frame(data)
-        names = [name for name in columns_used(needed, self.frame.iloc[:0]) if name in self.variables.source]
+        names = [name for name in columns_used(needed, self.variables.source) if name in self.variables.source]
         gaps = gaps_of(needed, self.variables.functions, self.variables)
         source, usable, _ = complete_rows(frame, names, None, gaps) if names else ({}, np.ones(len(frame), bool), None)
         return Variables(source, usable, self.variables.functions, self.variables), usable

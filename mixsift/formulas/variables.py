@@ -2,7 +2,7 @@
 
 import ast
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -25,7 +25,7 @@ Value = np.ndarray | Labels
 Gaps = Callable[[dict[str, pd.Series], dict[str, np.ndarray]], dict[str, np.ndarray]]
 
 
-def columns_used(variables: Iterable[str], frame: pd.DataFrame) -> list[str]:
+def columns_used(variables: Iterable[str], frame: Container[str]) -> list[str]:
     """The names of the columns that `variables` read."""
     names: dict[str, None] = {}
     for expression in map(Expression.of, variables):

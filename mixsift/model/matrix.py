@@ -108,7 +108,7 @@ def new_rows(problem: Problem, model: Model, data: Any, groups: str) -> NewRows:
     design, formula = problem.design, model.formula
     if data is None:
         return NewRows(_matrix(problem, model, design.variables, groups), np.ones(design.n, bool), design.index)
-    frame, fitted = as_frame(data), design.frame.iloc[:0]
+    frame, fitted = as_frame(data), design.variables.source
     read = (formula._replace(bars=()) if groups == "typical" else formula).predictors
     labels = [name for group in formula.groups for name in group] * (groups == "conditional")
     if formula.repeated and (labels or set(columns_used(formula.of_residuals, fitted)) <= set(frame)):
@@ -144,7 +144,7 @@ def _matrix(problem: Problem, model: Model, variables: Variables, groups: str) -
     predictors = problem.predictors(model)
     offset = np.array([design.offset(each.offsets, variables) for each in predictors for _ in each.labels])
     term, visits = model.formula.repeated, None
-    if term and set(columns_used([term.visit], design.frame.iloc[:0])) <= variables.source.keys():
+    if term and set(columns_used([term.visit], design.variables.source)) <= variables.source.keys():
         subjects = np.full(variables.n, -1)
         if groups == "conditional":
             subjects = variables.group(term.group).with_levels(problem.visits.subjects.levels).codes

@@ -124,7 +124,7 @@ class Problem:
         self, rows: np.ndarray, weights: np.ndarray | None, groups: Mapping[Term, Labels] | None = None
     ) -> "Problem":
         """The problem on some of its rows, which may repeat. The arguments are those of `Design.take`."""
-        return self._posed(self.design.take(rows, weights, groups or {}), {"formulas": self.formulas})
+        return self.on_design(self.design.take(rows, weights, groups or {}), formulas=self.formulas)
 
     def with_response(self, y: np.ndarray) -> "Problem":
         """The problem with a family's `sample` as its response. Each row must be one observation."""
@@ -136,18 +136,15 @@ class Problem:
     def variant(self, formula: Formula | None = None, **changes: Any) -> "Problem":
         """This problem on the same rows, with another fullest formula or other constructor arguments."""
         if formula is None:
-            return self._posed(self.design, {"formulas": self.formulas} | changes)
+            return self.on_design(self.design, **{"formulas": self.formulas} | changes)
         known = self.design
         design = Design(formula, known.frame, known.weights, known.variables.functions, checked=False)
         design.n_dropped, design.missing, design.weights_name = known.n_dropped, known.missing, known.weights_name
         design.empty_categories = known.empty_categories
-        return self._posed(design, changes)
+        return self.on_design(design, **changes)
 
     def on_design(self, design: Design, **changes: Any) -> "Problem":
         """This problem's options, with `changes`, on another design."""
-        return self._posed(design, changes)
-
-    def _posed(self, design: Design, changes: dict[str, Any]) -> "Problem":
         options = {name: getattr(self, name) for name in ("search", "reml", "correlated_logits")}
         options |= {"family": list(self.families)} | changes
         return Problem(design, **self.response_options(np.ravel(options["family"])) | options)
@@ -213,10 +210,6 @@ class Problem:
                     raise MixsiftError(f"{bar} has a structure of its own, so its logits cannot be correlated.")
                 covariance = structure if len(piece) > 1 and bar.structure else Covariance(len(piece) * len(logits))
                 yield Block(bar.group, piece, logits, covariance, bar.part)
-
-    def n_effects(self, model: Model) -> int:
-        """The random effects over all blocks."""
-        return sum(block.size for block in self.blocks(model))
 
     def n_variances(self, model: Model) -> int:
         """The parameters of the random effects that cannot be negative."""

@@ -21,6 +21,7 @@ from mixsift.report.result import Account, Plot, Result
 from mixsift.results import curve_comparison
 from mixsift.results.curve import weights_source
 from mixsift.results.plots import mixed_curves as plots
+from mixsift.results.saving.models import as_tuples
 from mixsift.results.saving.standins import Loader
 
 _TESTS = "t tests with between-within degrees of freedom, and standard errors widened as REML would widen them"
@@ -160,7 +161,4 @@ def asked_state(specification: Specification) -> dict[str, Any]:
 
 
 def restored_structure(state: dict[str, Any]) -> Structure:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-    return Structure(**{name: frozen(value) for name, value in state.items()})
+    return Structure(**{name: as_tuples(value) for name, value in state.items()})

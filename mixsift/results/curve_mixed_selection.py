@@ -17,6 +17,7 @@ from mixsift.curves.mixed.structure import Structure
 from mixsift.curves.mixed.study import Study
 from mixsift.curves.specification import Sample, Specification, specify
 from mixsift.errors import MixsiftError
+from mixsift.inference.fitted import IGNORES_SELECTION
 from mixsift.report.calls import Source, call
 from mixsift.report.document import Facts, Section, Table
 from mixsift.report.result import Account, Plot, Result
@@ -27,7 +28,6 @@ from mixsift.results.curve_mixed import MixedCurveFit, asked_state, backend_sour
 from mixsift.results.plots import mixed_curves as plots
 from mixsift.results.saving.standins import Loader
 
-_SELECTED = "This model comes from a search, and its p-values and intervals ignore the selection."
 _KINDS = ("curve", "random", "covariate", "error")
 
 
@@ -68,7 +68,7 @@ class MixedCurveSelection(Result):
         if estimate is None:
             raise MixsiftError(f"{candidate} could not be fitted. {self.table['note'].iloc[row]}")
         study = Study(self.search.curves[candidate.curve], candidate.structure, self.sample)
-        return MixedCurveFit(study, estimate, Accuracy(self.search.points), (_SELECTED,))
+        return MixedCurveFit(study, estimate, Accuracy(self.search.points), (IGNORES_SELECTION,))
 
     def __iter__(self) -> Iterator[MixedCurveFit]:
         """The fits in order, without those that failed."""

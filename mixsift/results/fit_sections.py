@@ -116,9 +116,11 @@ def _term_section(fit: Fitted, df: str = "auto") -> Section:
 
 
 def threshold_section(fit: Fitted, df: str = "auto") -> Section:
+    if fit.thresholds is None:
+        return Section("Thresholds", [])
     table = _tests_table(fit, df).iloc[len(fit.names) :].rename_axis("threshold")
     table = table.filter(["estimate", "se", "ml_se", "lower", "upper"]).where(table.se.notna())
-    return Section("Thresholds", [Table(table)] if len(table) else [])
+    return Section("Thresholds", [Table(table)])
 
 
 def _random_section(fit: Fitted) -> Section:

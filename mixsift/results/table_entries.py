@@ -70,7 +70,7 @@ class Labeller:
         design, words = fit.problem.design, []
         pieces = design.coder.pieces(column)
         for variable, suffix in pieces:
-            inside = columns_used([variable], design.frame.iloc[:0])
+            inside = columns_used([variable], design.variables.source)
             is_recoded = len(inside) == 1 and variable.startswith(("factor(", "as.factor(", "relevel(", "C(", "`"))
             own = self(variable, self(inside[0], "") if is_recoded else "")
             words.append(self(variable + suffix, own and own + f": {suffix}" * bool(suffix)))

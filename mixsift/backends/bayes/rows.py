@@ -8,7 +8,7 @@ import numpy as np
 
 from mixsift.backends.bayes.kernels.rows import predict_draws, rows_of_draws
 from mixsift.data.frames import Labels
-from mixsift.families.rows import NONE
+from mixsift.families.rows import NONE, packed_places
 from mixsift.formulas.coding import Column
 from mixsift.formulas.terms import Term
 from mixsift.model.predictor import Model
@@ -157,8 +157,7 @@ class Likelihood:
         """
         size = self.n_curved
         out = self.derivatives(rows, eta, phi, 1 + size + size * (size + 1) // 2)
-        high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
-        slopes, curvature = out[:, 1 : 1 + size], out[:, 1 + size + high * (high + 1) // 2 + low]
+        slopes, curvature = out[:, 1 : 1 + size], out[:, 1 + size + packed_places(size)]
         if size == 1 or self.family.curved_parts:
             squares = (0.5 * slopes**2 / rows.frequencies)[:, None]
             curvature = np.where(curvature < 0, squares, curvature) * np.eye(size)[..., None]

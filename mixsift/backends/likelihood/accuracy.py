@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from mixsift import limits
+from mixsift.backends.gauss_hermite import COEFFICIENT_ERRORS, DEVIANCE_SPREAD, SETTLED_DEVIANCE
 from mixsift.backends.likelihood.fitter import LikelihoodFitter
 from mixsift.backends.likelihood.optimiser import descend_from
 from mixsift.backends.likelihood.row_surface import RowSurface
@@ -19,14 +20,13 @@ FEWEST_POINTS = 4
 """Three points have the same order of error as one: the first correction needs sixth moments."""
 _CHEAP_DIMENSIONS, _MOST_DIMENSIONS, _MOST_NESTED_DIMENSIONS = 3, 8, 5
 _AFFORDABLE_NODES, _BEARABLE_NODES = 1000, 20_000
-"""The largest grids that are used to settle -2LL, and to bring it within `_DEVIANCE_SPREAD`."""
+"""The largest grids that are used to settle -2LL, and to bring it within `DEVIANCE_SPREAD`."""
 _CHECKING_SHARE = 20
 """A grid this many times larger than those may be evaluated once, as a check."""
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 41, 61, 81, 101)
-_COEFFICIENT_ERRORS, _DEVIANCE_SPREAD = 0.1, 0.5
 _SD_MOVE, _PROPAGATED_SD_MOVE = (0.05, 0.02), (0.025, 0.04)
 """The share and the amount by which an SD must move. Propagation sees only part of Laplace's error in a large one."""
-_SETTLED_DEVIANCE, _PROBE_PRECISION = 0.04, 1e-3
+_PROBE_PRECISION = 1e-3
 
 
 def _structures(laplace: LikelihoodFitter) -> list[Structure]:
@@ -72,11 +72,11 @@ def chosen_points(laplace: LikelihoodFitter, leaders: Sequence[Model]) -> int:
     if not gridded or (not chained and _propagation_suffices(laplace, models)):
         return PROPAGATED
     points, error = enough_points(laplace, models, _AFFORDABLE_NODES)
-    if error(points) < _DEVIANCE_SPREAD:
+    if error(points) < DEVIANCE_SPREAD:
         return points
-    if propagates and error(PROPAGATED) < _DEVIANCE_SPREAD and _propagation_works(laplace, models):
+    if propagates and error(PROPAGATED) < DEVIANCE_SPREAD and _propagation_works(laplace, models):
         return PROPAGATED
-    return max(points, enough_points(laplace, models, _BEARABLE_NODES, _DEVIANCE_SPREAD)[0])
+    return max(points, enough_points(laplace, models, _BEARABLE_NODES, DEVIANCE_SPREAD)[0])
 
 
 def _propagation_works(laplace: LikelihoodFitter, models: Sequence[Model]) -> bool:
@@ -92,7 +92,7 @@ def _propagation_suffices(laplace: LikelihoodFitter, models: Sequence[Model]) ->
     """Whether quadrature over crossed factors would add next to nothing."""
     for surface, optimum in _optima(laplace, models):
         points = FEWEST_POINTS if surface.structure.dimensions > 2 else 9
-        if not 2 * abs(_value(surface, optimum.x, points) - _value(surface, optimum.x, PROPAGATED)) < _SETTLED_DEVIANCE:
+        if not 2 * abs(_value(surface, optimum.x, points) - _value(surface, optimum.x, PROPAGATED)) < SETTLED_DEVIANCE:
             return False
     return True
 
@@ -111,18 +111,18 @@ def _matters(laplace: LikelihoodFitter, leaders: Sequence[Model], points: int) -
         before, after = surface.estimate(optimum), surface.estimate(optimum._replace(x=optimum.x + step))
         moves = np.abs(after.coef - before.coef) / np.sqrt(np.diag(before.vcov))[: len(before.coef)]
         old, new = (np.concatenate([np.linalg.norm(each, axis=1) for each in fit.factors]) for fit in (before, after))
-        if (moves > _COEFFICIENT_ERRORS).any() or (np.abs(new - old) > np.maximum(share * old, amount)).any():
+        if (moves > COEFFICIENT_ERRORS).any() or (np.abs(new - old) > np.maximum(share * old, amount)).any():
             return True
         if surface.model in leaders:
             errors[surface.model] = 2 * (optimum.value - value - 0.5 * gradient @ step)
-    return bool(errors) and max(errors.values()) - min(errors.values()) > _DEVIANCE_SPREAD
+    return bool(errors) and max(errors.values()) - min(errors.values()) > DEVIANCE_SPREAD
 
 
 def enough_points(
     laplace: LikelihoodFitter,
     models: Sequence[Model],
     nodes: int = limits.QUADRATURE_NODES,
-    tolerance: float = _SETTLED_DEVIANCE,
+    tolerance: float = SETTLED_DEVIANCE,
 ) -> tuple[int, Callable[[int], float]]:
     """The fewest points on the ladder at which the next rungs move no model's -2LL by `tolerance`, within `nodes`.
 

@@ -18,6 +18,8 @@ def judged(surface: Surface, optimum: Optimum) -> Estimate:
         raise MixsiftError(SPLIT_MODE)
     surface.require_optimum(optimum)
     estimate, notes = surface.estimate(optimum), boundary_notes(surface, optimum.x)
+    if limit := surface.limit_note(optimum.x):
+        notes.append(limit)
     singular = bool(surface.structure.deficient(surface.theta(optimum.x)))
     if surface.runs_away(optimum.x):
         everything = tuple(range(len(estimate.vcov)))
@@ -37,7 +39,7 @@ def boundary_notes(surface: Surface, x: np.ndarray) -> list[str]:
     deficient, extras = surface.structure.deficient(surface.theta(x)), surface.family.extras
     at_zero = (surface.on_boundary & (x == 0))[~surface.in_theta & (surface.owner < 0)]
     notes = [each.boundary for each, is_zero in zip(extras, at_zero, strict=False) if is_zero]
-    return list(filter(None, [singular_note(deficient) if deficient else "", *notes, surface.limit_note(x)]))
+    return [singular_note(deficient), *notes] if deficient else notes
 
 
 def _unidentified(surface: Surface, optimum: Optimum) -> bool:

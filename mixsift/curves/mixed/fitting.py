@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixsift import limits
+from mixsift.backends.gauss_hermite import COEFFICIENT_ERRORS, SETTLED_DEVIANCE
 from mixsift.backends.notes import EXACT_EFFECTS, NOT_CONVERGED, naming_breakdowns
 from mixsift.curves.mixed import starts, verdict
 from mixsift.curves.mixed.newton import Optimum, minimise
@@ -16,7 +17,7 @@ from mixsift.errors import MixsiftError
 
 _LADDER = (5, 7, 9, 11, 15, 21, 31, 41)
 _DEFAULT_NODES = 4_096
-_COEFFICIENT_ERRORS, _SD_SHARE, _SETTLED_DEVIANCE = 0.1, 0.05, 0.04
+_SD_SHARE = 0.05
 _SAME_PEAK = 1e-3
 _OTHER_STARTS = 6
 """The pooled starts a branch that are always tried. The rest wait for a vague optimum."""
@@ -64,11 +65,11 @@ class Fitting:
         self.best: Optimum | None = None
         self.branch = 0
 
-    def _offer(self, start: starts.Start | None, branch: int, modes: np.ndarray | None = None) -> None:
+    def _offer(self, start: starts.Start | None, branch: int) -> None:
         """Descend from a start, and keep the result if it is the best so far."""
         if start is None:
             return
-        place = self.surface.at(start.theta, self.surface.origin if modes is None else modes)
+        place = self.surface.at(start.theta, self.surface.origin)
         found = minimise(self.surface, place, start.units)
         for _ in range(4 if found.place.value < np.inf else 0):
             if self.best and abs(found.place.value - self.best.place.value) < _SAME_PEAK and self.best.converged:
@@ -110,8 +111,8 @@ class Fitting:
         sharp = ~undetermined & (2 * np.linalg.norm(root, axis=1) < np.abs(self.best.place.theta))
         return bool(sharp[np.unique(study.owners, return_index=True)[1]].all())
 
-    def resume(self, theta: np.ndarray, branch: int, modes: np.ndarray | None = None) -> "Fitting":
-        self._offer(starts.Start(theta, starts.units_at(self.study, theta)), branch, modes)
+    def resume(self, theta: np.ndarray, branch: int) -> "Fitting":
+        self._offer(starts.Start(theta, starts.units_at(self.study, theta)), branch)
         return self
 
     @property
@@ -135,7 +136,7 @@ class Fitting:
         values, axes = np.linalg.eigh(hessian)
         root = units @ axes[:, values > 1e-6] / np.sqrt(values[values > 1e-6])
         step = -root @ (finer.gradient @ root)
-        moves = (np.abs(step) > _COEFFICIENT_ERRORS * np.linalg.norm(root, axis=1))[study.coefficients]
+        moves = (np.abs(step) > COEFFICIENT_ERRORS * np.linalg.norm(root, axis=1))[study.coefficients]
         old, new = (np.linalg.norm(study.factor(each), axis=1) for each in (place.theta, place.theta + step))
         unit = np.abs(units).sum(axis=1)[study.factors][study.entries[0] == study.entries[1]]
         widens = np.abs(new - old) > _SD_SHARE * np.maximum(old, 0.1 * unit)
@@ -147,7 +148,7 @@ class Fitting:
         for points, finer in itertools.pairwise(rungs):
             start = self.surface.at(place.theta, place.modes, points)
             place = minimise(self.surface, start, units, points, hessian, tolerance=1e-3, confirm=False).place
-            if 2 * abs(self.surface.at(place.theta, place.modes, finer).value - place.value) < _SETTLED_DEVIANCE:
+            if 2 * abs(self.surface.at(place.theta, place.modes, finer).value - place.value) < SETTLED_DEVIANCE:
                 return points
         return rungs[-1]
 

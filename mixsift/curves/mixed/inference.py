@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mixsift.arguments import one_of, tail_of
+from mixsift.arguments import one_of
 from mixsift.curves import algebra
 from mixsift.curves.derived import delta_table, read_quantities
 from mixsift.curves.mixed import starts, verdict
@@ -110,7 +110,7 @@ def confint(fit: MixedEstimates, level: float = 0.95, *, method: str = "wald", d
     table = tidy(fit, level, df=df)[["lower", "upper"]].copy()
     if method == "profile":
         with np.errstate(all="ignore"):
-            table[:] = _profile_limits(fit, float(special.ndtri(1 - tail_of(level))))
+            table[:] = _profile_limits(fit, normal_multiplier(level))
     return table
 
 

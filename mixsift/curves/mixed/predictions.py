@@ -123,7 +123,7 @@ def bands_at(
     study, theta, n = fit.study, fit.estimate.theta, len(points.codes)
     averaged, found = groups == "population" and fit.n_groups > 0, np.full((n, 4), np.nan)
     codes = points.codes if groups == "conditional" else np.full(n, -1)
-    effects, (df, widening) = study.effects(theta, fit.estimate.modes, codes), freedom(fit, "auto")
+    effects = study.effects(theta, fit.estimate.modes, codes)
     with np.errstate(all="ignore"):
         found[:, 0] = _population_mean(fit, theta, points) if averaged else study.curve(theta, points, effects)
         if averaged and np.isnan(found[:, 0]).any():
@@ -134,6 +134,7 @@ def bands_at(
             )
         if interval is None or not n:
             return found
+        df, widening = freedom(fit, "auto")
         slopes, own = study.slopes(theta, points, effects), np.zeros(n)
         jacobian = (slopes[study.owners] * points.x).T
         if groups == "conditional" and fit.n_groups:

@@ -19,7 +19,7 @@ def collinearity(seen: Observations) -> list[Finding]:
     inflation depends on where zero lies, and does no harm.
     """
     fit, members, names = seen.fit, dict[frozenset[str], list[int]](), dict[frozenset[str], str]()
-    frame = fit.problem.design.frame.iloc[:0]
+    frame = fit.problem.design.variables.source
     for at, each in enumerate(seen.matrix.predictors[0].columns):
         if len(each.term) == 1:
             key = frozenset(columns_used(each.term, frame))

@@ -19,7 +19,7 @@ _FEWEST_FOR_A_SPLINE = 8
 def trends(seen: Observations) -> list[Finding]:
     """Each is the model's own F test of a natural spline that is added to it, so it allows for the groups."""
     fit, found = seen.fit, []
-    variables, frame = fit.problem.design.variables, fit.problem.design.frame.iloc[:0]
+    variables, frame = fit.problem.design.variables, fit.problem.design.variables.source
     names = list(dict.fromkeys(name for term in fit.model.formula.fixed for name in term))
     along = {name: value for name in names if isinstance(value := variables[name], np.ndarray) and value.ndim == 1}
     if len(names) > 1 and len(fit.likelihood.logits) == 1:

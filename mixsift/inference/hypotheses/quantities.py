@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mixsift.inference.fitted import Fitted, curvature, tested
-from mixsift.inference.hypotheses.wald import TESTS, summarised, wald
+from mixsift.inference.hypotheses.wald import from_draws, wald
 from mixsift.inference.prediction.bands import Request, differences
 from mixsift.inference.prediction.draws import is_linear
 from mixsift.inference.prediction.population import predicted
@@ -79,8 +79,7 @@ def summed(fit: Fitted, matrix: ModelMatrix, shares: Any, request: Request) -> Q
 def tests_of(fit: Fitted, found: Quantities, level: float, df: str) -> pd.DataFrame:
     """Each quantity's estimate, test and interval, as `wald` gives them."""
     if fit.posterior:
-        wald(fit, np.empty((0, len(fit.estimate.vcov))), level, df)  # Refuses a rule for df.
-        return summarised(found.draws.T, level).reindex(columns=["estimate", "se", *TESTS, "lower", "upper"])
+        return from_draws(fit, found.draws.T, level, df)
     source, beside = tested(fit), np.zeros(len(found.values))
     if found.others.size:
         beside = ((2 * found.gradient @ curvature(source).with_linear + found.others) * found.others).sum(axis=1)

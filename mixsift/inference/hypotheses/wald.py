@@ -82,6 +82,13 @@ def _combined(fit: Fitted, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return weights @ estimate.linear, covariance
 
 
+def from_draws(fit: Fitted, draws: np.ndarray, level: float, df: str) -> pd.DataFrame:
+    """A posterior's summary of (draws, quantities), in the columns of `wald`."""
+    if df != "auto":
+        require_maximum(fit, "df=")
+    return summarised(draws, level).reindex(columns=["estimate", "se", *TESTS, "lower", "upper"])
+
+
 def wald(
     fit: Fitted,
     weights: np.ndarray,
@@ -95,10 +102,7 @@ def wald(
     `shift` is added to its estimate, and `beside` to its variance.
     """
     if fit.posterior:
-        if df != "auto":
-            require_maximum(fit, "df=")
-        table = summarised(_linear_draws(fit) @ weights.T + shift, level)
-        return table.reindex(columns=["estimate", "se", *TESTS, "lower", "upper"])
+        return from_draws(fit, _linear_draws(fit) @ weights.T + shift, level, df)
     (values, covariance), freedom = _combined(fit, weights), rule(fit, df)
     se = np.sqrt(np.diag(covariance) * freedom.inflation(weights) + beside)
     return after_search(fit, weights, t_tests(values + shift, se, freedom.each(weights), level), level)

@@ -36,7 +36,7 @@ def predictor_columns(fit: Fitted) -> list[str]:
     """The columns of the data that the fixed terms read."""
     parts = fit.model.formula.mean_and_parts[: 1 if fit.likelihood.mean_is_inverse_link else None]
     variables = dict.fromkeys(name for part in parts for term in part.terms for name in term)
-    columns = columns_used(variables, fit.problem.design.frame.iloc[:0])
+    columns = columns_used(variables, fit.problem.design.variables.source)
     return [name for name in columns if name not in averaged_within(variables)]
 
 

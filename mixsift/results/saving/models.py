@@ -34,12 +34,12 @@ def formula_state(formula: Formula) -> dict[str, Any]:
 
 def restored_formula(state: dict[str, Any]) -> Formula:
     def restored(kind: Any, fields: dict[str, Any]) -> Any:
-        return kind(**{name: _as_tuples(value) for name, value in fields.items()})
+        return kind(**{name: as_tuples(value) for name, value in fields.items()})
 
     bars, parts = (
         tuple(restored(kind, each) for each in state.get(key, ())) for kind, key in ((Bar, "random"), (Part, "parts"))
     )
-    formula = Formula(state["response"], _as_tuples(state["fixed"]), bars, tuple(state["offsets"]), parts)
+    formula = Formula(state["response"], as_tuples(state["fixed"]), bars, tuple(state["offsets"]), parts)
     repeated = restored(Repeated, state["repeated"]) if "repeated" in state else None
     formula = formula._replace(repeated=repeated, known=str(state.get("known", "")))
     if str(formula) != state["text"]:
@@ -47,8 +47,8 @@ def restored_formula(state: dict[str, Any]) -> Formula:
     return formula
 
 
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+def as_tuples(value: Any) -> Any:
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value
 
 
 def credit(design: Design) -> str | None:

@@ -143,7 +143,9 @@ class Average:
         def one(row: int) -> T:
             model = self._models[row]
             if model not in self._estimates:
-                self._estimates[model] = ranking.fit_of(model).estimate
+                fit = ranking.fit_of(model)
+                self._estimates[model] = fit.estimate
+                return read(fit)
             return read(
                 ranking.plan.toolkit.fit(
                     ranking.problem, model, self._estimates[model], ranking.method, ranking.plan.backend

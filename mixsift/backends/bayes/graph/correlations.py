@@ -6,6 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from mixsift.covariances.residual import Antedependent, ByVisit, Exchangeable, FirstOrder, Toeplitz, Unstructured
+from mixsift.families.rows import packed_places
 
 
 def root_of_partials(partial: Any, size: int) -> Any:
@@ -33,13 +34,7 @@ def _antedependent(neighbours: Any, structure: ByVisit) -> Any:
     rows = [pt.ones(1)]
     for k in range(structure.size - 1):
         rows.append(pt.concatenate([rows[-1] * neighbours[k], [1.0]]))
-    return pt.concatenate(rows)[_packed(structure.size)]
-
-
-def _packed(size: int) -> np.ndarray:
-    """Where each entry of a symmetric matrix is in its lower triangle by rows."""
-    high, low = np.maximum.outer(range(size), range(size)), np.minimum.outer(range(size), range(size))
-    return np.asarray(high * (high + 1) // 2 + low)
+    return pt.concatenate(rows)[packed_places(structure.size)]
 
 
 def visit_correlations(structure: ByVisit, shares: Any) -> Any:
