@@ -137,6 +137,8 @@ def test_significant_keeps_the_models_whose_terms_all_pass():
 
 def test_only_a_selected_model_warns_of_selection(ranking):
     assert "allow for the search" in ranking.best.summary()
+    assert "allow for the search" in ranking.summary()
+    assert "ignore the selection" in ranking.summary(selection="ignore")
     assert "ignore the selection" in ranking.best.summary(selection="ignore")
     assert "ignore the selection" in ranking[1].summary()
     assert "ignore the selection" not in ms.fit("y ~ x", clustered()).summary()

@@ -64,7 +64,7 @@ def test_probabilities_sum_to_one(case, level):
     family, phi = every_outcome(*case)
     eta = 0.3 * np.arange(family.n_channels)[:, None] / family.n_channels + np.zeros(len(family.y))
     eta[: len(family.logits)] += level
-    assert np.exp(family.log_density(eta, family.to_extra(phi))).sum() == pytest.approx(1, abs=1e-10)
+    assert np.exp(family.log_density(eta, family.to_extra(phi))).sum() == pytest.approx(1, abs=1e-11)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -242,7 +242,9 @@ def test_damaged_bytes_never_load_as_another_result(saved, ranking, random, cut)
         return
     assert not cut
     assert_frame_equal(loaded.table, ranking.table, check_exact=True)
-    assert_frame_equal(loaded.problem.design.frame, ms.load(saved).problem.design.frame, check_exact=True)
+    rows = ranking.problem.design.frame
+    stored = rows.assign(f=rows["f"].cat.rename_categories({"unused": "(absent 2)"}))
+    assert_frame_equal(loaded.problem.design.frame, stored, check_exact=True)
     assert_series_equal(loaded.best.coef, ranking.best.coef, check_exact=True)
 
 

@@ -224,6 +224,9 @@ def test_joint_tests_equal_lmertest():
     np.testing.assert_allclose(three.den_df[1:3], [302.8999, 31.7975], rtol=1e-4)
     # lmerTest's df for several columns change with the reference level: 24.2785, 24.2793 or 24.2501 for Treatment.
     assert 24.2501 < three.den_df["Treatment"] < 24.2793
+    assert 3.0810e-4 < three.p["Treatment"] < 3.0892e-4
+    # For the interaction they are 302.3031, 302.2769 or 302.0651. This is our own value, the same for any reference.
+    assert three.den_df["Treatment:sex"] == pytest.approx(302.0303, rel=1e-4)
     np.testing.assert_allclose(fit.anova(type=2).statistic, [11.71539, 56.09238, 46.86523, 0.46558], rtol=1e-4)
 
 
